@@ -3,24 +3,12 @@
 
 #include <cstddef>
 
-#include "assign/bound.hpp"
+#include "assign/notes.hpp"
 #include "assign/tiles.hpp"
 #include "common/launch.hpp"
 #include "update/update.hpp"
 
 namespace flashkmeans::kernels {
-
-/// Each row's `RowNorms` and, where rows can be skipped, its `DistanceBounds`.
-struct RowNotes {
-  float* words = nullptr;
-  int32_t stride = 0;
-
-  [[nodiscard]] FK_PORTABLE bool has_bounds() const { return stride > 2; }
-  [[nodiscard]] FK_PORTABLE float2& norms(int32_t row) const {
-    return *reinterpret_cast<float2*>(words + int64_t{row} * stride);
-  }
-  [[nodiscard]] FK_PORTABLE float2& bounds(int32_t row) const { return (&norms(row))[1]; }
-};
 
 /// A pick is the only centroid that a row's split has left, or one of these.
 constexpr int32_t kUnsure = -2;
@@ -144,6 +132,9 @@ struct SkipArgs {
   Findings against_movers;
   int32_t* list = nullptr;
 };
+
+/// A row is measured again if its upper bound is too high by less than this many of its centroid's last drifts.
+constexpr float kDriftsRegained = 2;
 
 /// Fills the plan and its movers.
 void plan_skipping(const Launch& launch, const SkipArgs& args);

@@ -17,7 +17,6 @@ struct RowNorms {
   float residual;     ///< At least |x - x'|. Infinite for a row too far out for fp16.
 };
 
-/// Bounds on a distance; in a row's notes, on that to its own centroid and on that to every other.
 struct DistanceBounds {
   float upper;
   float lower;
@@ -72,13 +71,17 @@ class RowBound {
 
   /// At most the distance to any centroid that scored `score` or more, or is too far out to be scored.
   [[nodiscard]] FK_PORTABLE float lower(float score) const {
-    const float rounded = sqrtf(fmaxf(0.0F, fmaf(2, score, -slack_) * fmaf(-5, terms_.accumulation, 1)));
-    return fminf(rounded * (2 - stretch()) - rounding_, nearest_far());
+    return lower_from_rounded(sqrtf(fmaxf(0.0F, fmaf(2, score, -slack_) * fmaf(-5, terms_.accumulation, 1))));
   }
 
   /// At least the distance to a centroid for which |x' - c'|, computed in float32, is `rounded`.
   [[nodiscard]] FK_PORTABLE float upper_from_distance(float rounded) const {
     return (fmaf(rounded + norm_, terms_.accumulation, rounded) + rounding_) * stretch();
+  }
+
+  /// At most the distance to such a centroid, which may be too far out to have a finite c'.
+  [[nodiscard]] FK_PORTABLE float lower_from_distance(float rounded) const {
+    return lower_from_rounded(fmaf(rounded + norm_, -terms_.accumulation, rounded));
   }
 
   /// A centroid that scores above this is strictly farther than one that scored `best` or less. `best` >= 0.
@@ -155,6 +158,10 @@ class RowBound {
   /// At least |x' - c'| for a centroid that scored `score` or less.
   [[nodiscard]] FK_PORTABLE float rounded_upper(float score) const {
     return sqrtf(fmaf(2, score, slack_) * fmaf(5, terms_.accumulation, 1));
+  }
+  /// At most the distance to a centroid for which |x' - c'| is `rounded` or more.
+  [[nodiscard]] FK_PORTABLE float lower_from_rounded(float rounded) const {
+    return fminf(fmaxf(0.0F, rounded) * (2 - stretch()) - rounding_, nearest_far());
   }
   [[nodiscard]] FK_PORTABLE float stretch() const { return fmaf(3, terms_.centroids.relative_residual, 1 + 0x1p-18F); }
   [[nodiscard]] FK_PORTABLE float nearest_far() const {

@@ -18,8 +18,7 @@ __device__ __forceinline__ SplitSummary summarise_splits(const SettleArgs& args,
   for (int split = 0; split < args.splits; ++split)
     floor = fminf(floor, args.found.scores[split * args.rows.rows + row].x);
 
-  const float2 norms = args.notes.norms(row);
-  const RowBound bound(args.terms[problem], {norms.x, norms.y});
+  const RowBound bound(args.terms[problem], args.notes.norms(row).unpack());
   const float best = RowBound::ungraded(__int_as_float(__float_as_int(floor) | args.group_mask),
                                         args.slopes != nullptr ? args.slopes[problem] : 0, bound.longest_centroid());
   return {best, bound.threshold(best), bound};
@@ -41,7 +40,9 @@ __device__ __forceinline__ int32_t merge_splits(const SettleArgs& args, int32_t 
     floor = fminf(floor, scores.x);
   }
   if (args.notes.has_bounds()) {
-    args.notes.bounds(row) = {summary.bound.upper(summary.best), summary.bound.lower(pick == kUnsure ? floor : second)};
+    const float rest = summary.bound.lower(pick == kUnsure ? floor : second);
+    args.notes.whole(row) = {args.notes.norms(row).with_runner_up(kNoRunnerUp),
+                             PackedBounds::pack({summary.bound.upper(summary.best), INFINITY, rest})};
   }
   return pick;
 }

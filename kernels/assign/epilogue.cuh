@@ -42,7 +42,7 @@ __device__ __forceinline__ void add_offsets(float (&scores)[kCount], const float
 /// The row of a pair that a lane answers for: even lanes take the first, odd lanes the second.
 struct OwnRow {
   int32_t index;  ///< Negative past the end.
-  float2 norms;
+  PackedNorms norms;
 };
 
 class ScoreGrid {
@@ -94,8 +94,7 @@ class ScoreGrid {
     const int thread = static_cast<int>(threadIdx.x) % 4;
     const bool odd = thread % 2 != 0;
     const int group_mask = args.group_mask;
-    const auto least = [](int a, int b) { return min(a, b); };
-    const RowBound bound(args.terms[problem], {own.norms.x, own.norms.y});
+    const RowBound bound(args.terms[problem], own.norms.unpack());
     const int best_key = max(0, for_own_row(keys_[0][0], keys_[1][0], least));
     float best = __int_as_float(best_key | group_mask);
     float own_threshold = bound.threshold(best);
@@ -110,50 +109,26 @@ class ScoreGrid {
     const float other_threshold = __shfl_xor_sync(kWholeWarp, own_threshold, 1);
     const bool wants_second = args.out.scores != nullptr || args.notes.has_bounds();
 
-    // A vote has the number of candidates in its top byte, above one of them.
-    uint32_t masks[2];
-    int limits[2];
-    int votes[2];
-    int seconds[2] = {};
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const float threshold = odd == (r == 1) ? own_threshold : other_threshold;
-      int room[kColumns];
-      uint32_t above = 0;
-#pragma unroll
-      for (int i = kColumns - 1; i >= 0; --i) {
-        room[i] = __float_as_int(threshold - __int_as_float(columns_[r][i]));
-        above = __funnelshift_l(room[i], above, 1);
-      }
-      masks[r] = above ^ 0xffffU;
-      limits[r] = __float_as_int(threshold) | group_mask;
-      const int count = __popc(masks[r]) + (keys_[r][1] <= limits[r] ? 1 : 0);
-      const auto column = static_cast<unsigned>(31 - __clz(static_cast<int>(masks[r])));
-      const int centroid = centroid_at(keys_[r][0] & group_mask, thread, static_cast<int>(column % kColumns));
-      votes[r] = masks[r] != 0 ? (count << 24) + centroid : 0;
-      if (wants_second) {
-        int closest = min(room[0], room[1]);  // As integers, the negative float nearest to zero is the least.
-#pragma unroll
-        for (int i = 2; i < kColumns; i += 2) closest = __vimin3_s32(closest, room[i], room[i + 1]);
-        seconds[r] = min(__float_as_int(threshold - __int_as_float(closest)), keys_[r][1] & ~group_mask);
-      }
-    }
-    const int vote = for_own_row(votes[0], votes[1], [](int a, int b) { return a + b; });
+    const ThreadFindings found[2] = {findings_of(0, odd ? other_threshold : own_threshold, group_mask, wants_second),
+                                     findings_of(1, odd ? own_threshold : other_threshold, group_mask, wants_second)};
+    const int vote = for_own_row(found[0].vote, found[1].vote, sum);
     const bool sure = vote >> 24 == 1;
     const bool writes = thread < 2 && own.index >= 0;
     const int32_t slot = split * args.rows.rows + own.index;
     if (writes) {
       args.out.picks[slot] = sure ? split * args.split_tiles * args.format.centroids + (vote & 0xffffff) : kUnsure;
     }
-    if (wants_second) {
-      const int second_key = for_own_row(seconds[0], seconds[1], least);
-      const float floor = __int_as_float(best_key & ~group_mask);
-      const float second = sure ? __int_as_float(second_key) : floor;
-      if (writes && args.out.scores != nullptr) {
-        args.out.scores[slot] = {floor, second};
-      } else if (writes) {
-        args.notes.bounds(own.index) = {bound.upper(best), bound.lower(second)};
-      }
+    const float floor = __int_as_float(best_key & ~group_mask);
+    if (args.out.scores != nullptr) {
+      const int second = for_own_row(found[0].losers_floor(), found[1].losers_floor(), least);
+      if (writes) args.out.scores[slot] = {floor, sure ? __int_as_float(second) : floor};
+    } else if (wants_second) {
+      const Losers losers = rank_losers(found);
+      const SkipBounds bounds = {bound.upper(best), bound.lower(losers.runner_up_score),
+                                 bound.lower(sure ? losers.rest_score : floor)};
+      if (writes)
+        args.notes.whole(own.index) = {own.norms.with_runner_up(sure ? losers.runner_up : kNoRunnerUp),
+                                       PackedBounds::pack(bounds)};
     }
 
     const int32_t own_slot = !sure && own.index >= 0 && args.out.candidates != nullptr ? slot : -1;
@@ -163,13 +138,85 @@ class ScoreGrid {
     for (int r = 0; r < 2; ++r) {
       const int32_t unsure_slot = odd == (r == 1) ? own_slot : other_slot;
       const uint32_t a = keys_[r][0] & group_mask;
-      const uint32_t b = keys_[r][1] <= limits[r] ? keys_[r][1] & group_mask : a;
-      const uint32_t groups = keys_[r][2] <= limits[r] ? 1 : min(a, b) | max(a, b) << 8;
-      if (unsure_slot >= 0) args.out.candidates[int64_t{unsure_slot} * 4 + thread] = masks[r] | groups << 16;
+      const uint32_t b = keys_[r][1] <= found[r].limit ? keys_[r][1] & group_mask : a;
+      const uint32_t groups = keys_[r][2] <= found[r].limit ? 1 : min(a, b) | max(a, b) << 8;
+      if (unsure_slot >= 0) args.out.candidates[int64_t{unsure_slot} * 4 + thread] = found[r].columns | groups << 16;
     }
   }
 
  private:
+  /// What one thread has seen of one row. Scores are bits of floats, rounded down.
+  struct ThreadFindings {
+    uint32_t columns;  // Those with a candidate.
+    int limit;         // Groups with a candidate have keys up to this.
+    int vote;          // The number of candidates in the top byte, above one of them.
+    int leader;        // The centroid with the least score, or one that is as good but for rounding.
+    int floor;         // The least score,
+    int second;        // and the least but for the leader's.
+
+    [[nodiscard]] __device__ int losers_floor() const { return columns != 0 ? second : floor; }
+  };
+
+  /// Of a row that has only one candidate. The runner-up is the best centroid of the three threads without it.
+  struct Losers {
+    int runner_up;
+    float runner_up_score;
+    float rest_score;
+  };
+
+  __device__ __forceinline__ static int least(int a, int b) { return min(a, b); }
+  __device__ __forceinline__ static int sum(int a, int b) { return a + b; }
+
+  /// `leader` and `second` hold only if they are wanted.
+  [[nodiscard]] __device__ __forceinline__ ThreadFindings findings_of(int r, float threshold, int group_mask,
+                                                                      bool wants_second) const {
+    const int floor = keys_[r][0] & ~group_mask;
+    // Reaching up to the thread's own least score makes the same comparisons find its leader.
+    const float reach = wants_second ? fmaxf(threshold, __int_as_float(floor | group_mask)) : threshold;
+    int room[kColumns];
+    uint32_t above = 0;
+#pragma unroll
+    for (int i = kColumns - 1; i >= 0; --i) {
+      room[i] = __float_as_int(reach - __int_as_float(columns_[r][i]));
+      above = __funnelshift_l(room[i], above, 1);
+    }
+    const uint32_t reached = above ^ 0xffffU;
+    const auto column = static_cast<unsigned>(31 - __clz(static_cast<int>(reached)));
+    const int leader =
+        centroid_at(keys_[r][0] & group_mask, static_cast<int>(threadIdx.x) % 4, static_cast<int>(column % kColumns));
+    const uint32_t columns = __int_as_float(floor) > threshold ? 0 : reached;
+    const int limit = __float_as_int(threshold) | group_mask;
+    const int count = __popc(columns) + (keys_[r][1] <= limit ? 1 : 0);
+    int second = floor;
+    if (wants_second) {
+      int closest = min(room[0], room[1]);  // As integers, the negative float nearest to zero is the least.
+#pragma unroll
+      for (int i = 2; i < kColumns; i += 2) closest = __vimin3_s32(closest, room[i], room[i + 1]);
+      if (__popc(reached) == 1)
+        second = min(__float_as_int(reach - __int_as_float(closest)), keys_[r][1] & ~group_mask);
+    }
+    return {columns, limit, columns != 0 ? (count << 24) + leader : 0, leader, floor, second};
+  }
+
+  __device__ __forceinline__ static Losers rank_losers(const ThreadFindings (&found)[2]) {
+    const bool odd = threadIdx.x % 2 != 0;
+    const auto bid = [](const ThreadFindings& mine) {
+      return ((mine.columns != 0 ? INT_MAX : mine.floor) & ~3) | static_cast<int>(threadIdx.x % 4);
+    };
+    const int own_bid = for_own_row(bid(found[0]), bid(found[1]), least);
+    const int other_bid = __shfl_xor_sync(kWholeWarp, own_bid, 1);
+    int names[2];
+    int rests[2];
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const bool has_runner_up = bid(found[r]) == (odd == (r == 1) ? own_bid : other_bid);
+      names[r] = has_runner_up ? found[r].leader : 0;
+      rests[r] = has_runner_up ? found[r].second : found[r].losers_floor();
+    }
+    return {for_own_row(names[0], names[1], sum), __int_as_float(own_bid & ~3),
+            __int_as_float(for_own_row(rests[0], rests[1], least))};
+  }
+
   /// Combines the four threads' values for the row that this lane answers for.
   template <class T, class Combine>
   __device__ __forceinline__ static T for_own_row(T first_row, T second_row, Combine combine) {

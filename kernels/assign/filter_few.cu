@@ -67,7 +67,7 @@ struct Tiles {
 template <class Tiles>
 struct LoadedRows {
   typename Tiles::Piece pieces[kOwnRows][Tiles::kChunks];
-  float2 own_norms;
+  PackedNorms own_norms;
 
   __device__ __forceinline__ static bool has(const FilterArgs& args, int chunk) {
     return (4 * chunk + static_cast<int>(threadIdx.x) % 4) * 2 * Tiles::kWords < args.rows.dims;
@@ -97,7 +97,7 @@ struct Fragments {
   RowNorms own_norms;
 
   __device__ __forceinline__ Fragments(const FilterArgs& args, const LoadedRows<Tiles>& rows)
-      : own_norms{rows.own_norms.x, rows.own_norms.y} {
+      : own_norms(rows.own_norms.unpack()) {
 #pragma unroll
     for (int chunk = 0; chunk < Tiles::kChunks; ++chunk) {
       const bool present = rows.has(args, chunk);
@@ -238,7 +238,7 @@ __global__ __launch_bounds__(kThreads,
   LoadedRows<Tiles> rows;
   rows.load(args, span, span.begin + place);
   if (threadIdx.x == 0) terms = args.terms[span.problem];
-  const float offset = tiles.fill(args, span.problem, rows.own_norms.x);
+  const float offset = tiles.fill(args, span.problem, rows.own_norms.half_square);
 
 #pragma unroll 1
   for (int32_t first = span.begin; first < span.end; first += kThreads) {

@@ -20,7 +20,7 @@ constexpr int kThreads = kConsumers + 128;
 
 /// Followed by the rows themselves, densely.
 struct alignas(128) SlotHeader {
-  float2 norms[kNarrowRows];
+  PackedNorms norms[kNarrowRows];
   int32_t rows[kNarrowRows];
   int32_t problem;
 };
@@ -126,7 +126,7 @@ __device__ __forceinline__ void score_rows(const FilterArgs& args, SplitShare sh
     if (problem < 0) return;
     const int own_place = first_place() + 8 * static_cast<int>(threadIdx.x % 2);
     const OwnRow own = {slot.rows[own_place], slot.norms[own_place]};
-    const float offsets[2] = {slot.norms[first_place()].x, slot.norms[first_place() + 8].x};
+    const float offsets[2] = {slot.norms[first_place()].half_square, slot.norms[first_place() + 8].half_square};
     uint4 fragments[Tile::kSteps];
     load_fragments(fragments, slot, args.rows.dims);
     rows.release();

@@ -24,12 +24,12 @@ template <int kRows>
 __device__ __forceinline__ PairOfRows load_pair(const FilterArgs& args, const RowTiles<kRows>& work, int place) {
   const int32_t first = work.row(place);
   const int32_t second = work.row(place + 8);
-  const float2 first_norms = args.notes.norms(first);
-  const float2 second_norms = args.notes.norms(second);
+  const PackedNorms first_norms = args.notes.norms(first);
+  const PackedNorms second_norms = args.notes.norms(second);
   const bool odd = threadIdx.x % 2 != 0;
   const int32_t own = odd ? second : first;
   return {{first, second},
-          {first_norms.x, second_norms.x},
+          {first_norms.half_square, second_norms.half_square},
           {work.has(odd ? place + 8 : place) ? own : -1, odd ? second_norms : first_norms}};
 }
 

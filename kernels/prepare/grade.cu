@@ -24,9 +24,9 @@ __global__ __launch_bounds__(kThreads) void grade_kernel(const __grid_constant__
   const int32_t begin = args.rows.begin(problem);
   const int32_t rows = args.rows.end(problem) - begin;
   if (rows == 0 || is_passed_over(args.status, problem)) return;
-  const float2 own =
-      args.notes.norms(begin + static_cast<int32_t>(int64_t{rows} * (thread % kSampledRows) / kSampledRows));
-  if (thread < kSampledRows) squares[thread] = own.x;
+  const RowNorms own =
+      args.notes.norms(begin + static_cast<int32_t>(int64_t{rows} * (thread % kSampledRows) / kSampledRows)).unpack();
+  if (thread < kSampledRows) squares[thread] = own.half_square;
   if (thread == 0) total_length = 0;
   __syncthreads();
 
@@ -38,8 +38,8 @@ __global__ __launch_bounds__(kThreads) void grade_kernel(const __grid_constant__
   if (thread < kSampledRows) {
     int rank = 0;
     for (int other = 0; other < kSampledRows; ++other)
-      rank += squares[other] < own.x || (squares[other] == own.x && other < thread) ? 1 : 0;
-    if (rank == kTypicalRank) typical = {own.x, own.y};
+      rank += squares[other] < own.half_square || (squares[other] == own.half_square && other < thread) ? 1 : 0;
+    if (rank == kTypicalRank) typical = own;
   }
   __syncthreads();
 

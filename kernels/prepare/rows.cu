@@ -265,7 +265,8 @@ __global__ __launch_bounds__(kThreads, Access::kPlain&& kRows == 1 ? 3 : 2) void
       // Beside the measured residual: centring in float32, and squares that underflow.
       const float residual = fmaf(sqrtf(facts.residual_square), 1.002F, fmaf(sqrtf(facts.square), 0x1p-22F, 0x1p-50F));
       args.notes.norms(row) =
-          residual < INFINITY ? float2{facts.square / 2, args.copy != nullptr ? residual : 0} : float2{0, INFINITY};
+          PackedNorms::pack(residual < INFINITY ? RowNorms{facts.square / 2, args.copy != nullptr ? residual : 0}
+                                                : RowNorms{0, INFINITY});
       if (rows.divisors != nullptr) rows.divisors[row] = facts.divisor;
       // A row that does not fit must not feed infinities to the filter.
       const int pieces = args.copy != nullptr && !(residual < INFINITY) ? ceil_div(rows.dims, 8) : 0;

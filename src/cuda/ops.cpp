@@ -12,7 +12,9 @@ using engine::Block;
 using engine::Model;
 using engine::Visit;
 
-int32_t note_words(const Tiling& tiling) { return tiling.most_movers > 0 ? 4 : 2; }
+int32_t note_bytes(const Tiling& tiling) {
+  return tiling.most_movers > 0 ? sizeof(kernels::SkipNote) : sizeof(kernels::PackedNorms);
+}
 
 /// The steps that work on one model.
 class ModelSteps {
@@ -109,7 +111,7 @@ class ModelSteps {
 
  private:
   [[nodiscard]] kernels::RowNotes notes(const Block& block) const {
-    return {static_cast<float*>(block.state), note_words(tiling_)};
+    return {static_cast<std::byte*>(block.state), note_bytes(tiling_)};
   }
 
   [[nodiscard]] kernels::PackArgs pack_args(std::byte* tiles, int32_t problem_tiles) const {
@@ -212,7 +214,7 @@ class CudaOps final : public engine::Ops {
 
   [[nodiscard]] engine::Footprint footprint(const engine::Shape& shape) const override {
     const Tiling tiling = choose_tiling(shape, device_.card());
-    return {Workspace(shape, tiling, nullptr).bytes, note_words(tiling) * sizeof(float),
+    return {Workspace(shape, tiling, nullptr).bytes, static_cast<size_t>(note_bytes(tiling)),
             tiling.in_place ? 0 : round_up(shape.dims, 8) * sizeof(uint16_t), best_block_rows(shape, tiling)};
   }
 
