@@ -25,10 +25,10 @@ inline double priority(double mass, RandomStream random, int64_t row) {
   return std::min(mass / random.uniform(row), std::numeric_limits<double>::max());
 }
 
-/// The rows with the highest keys above 0, whatever the order in which they are offered.
+/// The rows with the highest keys above 0 and from `floor` up, whatever the order in which they are offered.
 class TopRows {
  public:
-  explicit TopRows(int64_t count = 0) : count_(count) {}
+  explicit TopRows(int64_t count = 0, double floor = 0) : count_(count), floor_(floor) {}
   static Bytes reserve(int64_t count, int64_t offered_at_once);
 
   /// Considers `rank(i)` for each i in [0, count), on several threads.
@@ -64,7 +64,7 @@ class TopRows {
 
   int64_t count_;
   int64_t size_ = 0;
-  double floor_ = 0;
+  double floor_;
   std::vector<Chunk> chunks_;  ///< In the order of offering, which is nearly always row order.
 };
 

@@ -51,7 +51,8 @@ TEST(TopRows, AreThoseThatASortPutsFirst) {
     for (int64_t row = 0; row < std::ssize(rows); ++row)
       rows[row] = {static_cast<double>(trial % 3 == 0 ? 1 + row % (trial + 2) : random.below(distinct)), row};
     const int64_t count = 1 + random.below(30'000);
-    engine::TopRows top(count);
+    const double floor = trial % 2 == 0 ? 0 : rows.back().key;
+    engine::TopRows top(count, floor);
     for (int64_t first = 0, piece = 0; first < std::ssize(rows); first += piece) {
       piece = std::min(1 + random.below(20'000), std::ssize(rows) - first);
       top.offer(threads, piece, [&](int64_t i) { return rows[first + i]; });
@@ -59,7 +60,7 @@ TEST(TopRows, AreThoseThatASortPutsFirst) {
     engine::Team alone(nullptr, nullptr, 0);
     const std::vector<engine::RankedRow> got = top.finish(threads, alone);
 
-    std::erase_if(rows, [](const engine::RankedRow& row) { return row.key == 0; });
+    std::erase_if(rows, [&](const engine::RankedRow& row) { return row.key == 0 || row.key < floor; });
     std::ranges::sort(rows, engine::outranks);
     rows.resize(std::min(count, std::ssize(rows)));
     std::ranges::sort(rows, {}, &engine::RankedRow::row);
