@@ -18,11 +18,20 @@ Feed::Feed(const Context& context, const Job& job, const PlanRequest& request, c
       arrays_(request, plan.layout, plan.demand),
       kept_(kept),
       host_slots_(arrays_.host_slots),
+      host_slot_queues_(arrays_.host_slots),
       cache_(ceil_div(layout_.cached_rows, layout_.parcel_rows)) {
   for (int slot = 0; slot < arrays_.device_slots; ++slot)
     device_slots_.push_back(context.memory.take(arrays_.device_parcel));
   for (int slot = 0; slot < arrays_.host_slots; ++slot) free_slots_.push_back(slot);
   context.readers.set_limit(layout_.readers);
+}
+
+Feed::~Feed() {
+  context_.readers.abandon();
+  try {
+    if (sent_ahead_) context_.device.synchronize(Lane::upload);  // Its slots are about to be given away.
+  } catch (...) {  // NOLINT(bugprone-empty-catch): a failed device fails the next call too.
+  }
 }
 
 int64_t Feed::rows_in(int64_t parcel) const {
@@ -31,6 +40,10 @@ int64_t Feed::rows_in(int64_t parcel) const {
 
 bool Feed::is_cached(int64_t parcel) const {
   return !is_kept(parcel) && first_row(parcel) < layout_.kept_rows + layout_.cached_rows;
+}
+
+bool Feed::needs_reading(int64_t parcel) const {
+  return arrays_.host_parcel > 0 && !(is_cached(parcel) && static_cast<int64_t>(cache_index(parcel)) < cache_filled_);
 }
 
 size_t Feed::cache_index(int64_t parcel) const { return parcel - layout_.kept_rows / layout_.parcel_rows; }
@@ -44,10 +57,14 @@ Parcel Feed::in_kept(int64_t parcel) const {
 }
 
 void Feed::expect(const std::vector<int64_t>& parcels, bool another_pass) {
+  if (sent_ahead_ && (parcels.empty() || parcels.front() != sent_ahead_->parcel)) {
+    context_.device.synchronize(Lane::upload);
+    sent_ahead_.reset();
+  }
   unread_.clear();
   if (arrays_.host_parcel == 0) return;
   for (const int64_t parcel : parcels) {
-    if (!is_cached(parcel) || static_cast<int64_t>(cache_index(parcel)) >= cache_filled_) unread_.push_back(parcel);
+    if (needs_reading(parcel) && !(sent_ahead_ && parcel == sent_ahead_->parcel)) unread_.push_back(parcel);
   }
   if (another_pass) {
     const int64_t first = ceil_div(layout_.kept_rows + layout_.cached_rows, layout_.parcel_rows);
@@ -107,7 +124,10 @@ void Feed::submit(const Read& read) {
     const int64_t first = first_row(read.parcel) + offset;
     const int64_t count = std::min(layout_.read_rows, rows - offset);
     context_.readers.submit(read.order, [this, slot = read.slot, host = read.host, offset, first, count] {
-      if (slot != kNoSlot && !request_.on_cpu) context_.device.synchronize(event::host_slot_free + slot);
+      if (slot != kNoSlot && !request_.on_cpu) {
+        const std::scoped_lock lock(host_slot_queues_[slot]);
+        context_.device.synchronize(event::host_slot_free + slot);
+      }
       if (is_staged(request_.values)) job_.rows.read(first, count, host.values + offset * request_.row_bytes);
       if (is_staged(request_.weights)) job_.weights.read_as_double(first, count, host.weights + offset);
     });
@@ -116,8 +136,7 @@ void Feed::submit(const Read& read) {
 
 Feed::Read Feed::await(int64_t parcel) {
   if (arrays_.host_parcel == 0) return {parcel, kNoSlot, {}, nullptr};
-  if (is_cached(parcel) && static_cast<int64_t>(cache_index(parcel)) < cache_filled_)
-    return {parcel, kNoSlot, in_slot(cache_[cache_index(parcel)].get()), nullptr};
+  if (!needs_reading(parcel)) return {parcel, kNoSlot, in_slot(cache_[cache_index(parcel)].get()), nullptr};
   read_ahead();
   while (!context_.readers.wait(*reading_.front().order)) context_.monitor.tick();
   Read read = std::move(reading_.front());
@@ -148,18 +167,37 @@ Parcel Feed::upload(const Read& read) {
     }
   }
   if (travels(request_.weights)) device.copy(to.weights, read.host.weights, rows * sizeof(double), Lane::upload);
-  const EventId uploaded = read.slot != kNoSlot ? event::host_slot_free + read.slot : event::uploaded;
-  device.record(uploaded, Lane::upload);
-  device.wait(Lane::compute, uploaded);
-  if (read.slot != kNoSlot) free_slots_.push_back(read.slot);
+  if (read.slot != kNoSlot) {
+    device.record(event::host_slot_free + read.slot, Lane::upload);
+    free_slots_.push_back(read.slot);
+  }
   return to;
 }
 
+void Feed::send_ahead() {
+  if (request_.on_cpu || !request_.tuning.overlap || sent_ahead_ || layout_.kept_rows == job_.rows.rows()) return;
+  const int64_t parcel = ceil_div(layout_.kept_rows, layout_.parcel_rows);
+  const auto is_read = [&](const Read& read) {
+    return read.parcel == parcel && context_.readers.succeeded(*read.order);
+  };
+  if (needs_reading(parcel) && (reading_.empty() || !is_read(reading_.front()))) return;
+  sent_ahead_ = {parcel, upload(await(parcel))};
+}
+
 Parcel Feed::receive(int64_t parcel) {
-  if (!request_.tuning.overlap) context_.device.synchronize(Lane::compute);
-  const Read read = await(parcel);
-  if (request_.on_cpu) slot_in_use_ = read.slot;
-  const Parcel ready = request_.on_cpu ? read.host : upload(read);
+  Device& device = context_.device;
+  if (!request_.tuning.overlap) device.synchronize(Lane::compute);
+  Parcel ready;
+  if (request_.on_cpu) {
+    const Read read = await(parcel);
+    slot_in_use_ = read.slot;
+    ready = read.host;
+  } else {
+    ready = sent_ahead_ ? sent_ahead_->on_device : upload(await(parcel));
+    device.record(event::uploaded, Lane::upload);
+    device.wait(Lane::compute, event::uploaded);
+    sent_ahead_.reset();
+  }
   if (request_.tuning.overlap) read_ahead();
   return ready;
 }

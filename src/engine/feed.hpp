@@ -1,6 +1,8 @@
 #pragma once
 
 #include <deque>
+#include <mutex>
+#include <optional>
 #include <vector>
 
 #include "engine/context.hpp"
@@ -24,7 +26,7 @@ class Feed {
   Feed(const Context& context, const Job& job, const PlanRequest& request, const RowPlan& plan, const Parcel& kept);
   Feed(const Feed&) = delete;
   Feed& operator=(const Feed&) = delete;
-  ~Feed() { context_.readers.abandon(); }
+  ~Feed();
 
   /// Names the parcels of a pass in order. With `another_pass`, the readers go on into the pass after it.
   void expect(const std::vector<int64_t>& parcels, bool another_pass);
@@ -32,6 +34,8 @@ class Feed {
   Parcel receive(int64_t parcel);
   /// All work on the latest parcel that is not kept has been enqueued.
   void release();
+  /// Between two passes, starts on the upload that the next one will ask for first, if its rows are there already.
+  void send_ahead();
 
  private:
   static constexpr int kNoSlot = -1;
@@ -42,10 +46,16 @@ class Feed {
     std::shared_ptr<Readers::Order> order;
   };
 
+  struct Sent {
+    int64_t parcel = 0;
+    Parcel on_device;
+  };
+
   [[nodiscard]] int64_t first_row(int64_t parcel) const { return parcel * layout_.parcel_rows; }
   [[nodiscard]] int64_t rows_in(int64_t parcel) const;
   [[nodiscard]] bool is_kept(int64_t parcel) const { return first_row(parcel) < layout_.kept_rows; }
   [[nodiscard]] bool is_cached(int64_t parcel) const;
+  [[nodiscard]] bool needs_reading(int64_t parcel) const;
   [[nodiscard]] size_t cache_index(int64_t parcel) const;
   [[nodiscard]] Parcel in_slot(std::byte* slot) const;
   [[nodiscard]] Parcel in_kept(int64_t parcel) const;
@@ -64,11 +74,13 @@ class Feed {
   Parcel kept_;
   std::vector<Buffer<std::byte>> device_slots_;
   std::vector<Buffer<std::byte>> host_slots_;
+  std::vector<std::mutex> host_slot_queues_;  ///< Waiting for the device spins, so readers do it one at a time.
   std::vector<Buffer<std::byte>> cache_;
   int64_t cache_filled_ = 0;  ///< The first pass fills it in order.
   std::deque<int> free_slots_;
   std::deque<int64_t> unread_;
   std::deque<Read> reading_;
+  std::optional<Sent> sent_ahead_;
   int slot_in_use_ = kNoSlot;  ///< A host slot on the CPU, otherwise a device slot.
 };
 

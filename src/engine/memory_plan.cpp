@@ -13,8 +13,6 @@ constexpr int64_t kLargestParcel = 64 * kMiB;
 constexpr int64_t kReadBytes = 2 * kMiB;
 constexpr int64_t kMostReturnRows = 1 << 17;
 constexpr int64_t kRowMultiple = 256;
-// While a kept block is computed, the bus fills this many slots.
-constexpr int64_t kParcelsPerBlock = kMostDeviceSlots - 2;
 constexpr int64_t kDouble = sizeof(double);
 
 int64_t round_down(int64_t value, int64_t multiple) { return value < multiple ? value : value / multiple * multiple; }
@@ -99,10 +97,12 @@ class Planner {
     const int64_t slots = 3 + ceil_div<int64_t>(request_.threads, ceil_div(parcel, layout.read_rows));
     const int64_t room = allowance / (parcel * row_bytes);
     layout.host_slots = static_cast<int>(std::clamp<int64_t>(std::min(slots, room), 2, kMostHostSlots));
+    // Plain copies fill the bus before they fill the cores, and the thread that drives the device needs one.
+    const int threads = request_.threads - (request_.values == Supply::pageable ? request_.threads / 4 : 0);
     layout.readers = static_cast<int>(
         std::clamp<int64_t>(std::min(budget_.host / 4 / std::max<int64_t>(1, request_.read_overhead_bytes),
                                      ceil_div(rows_, layout.read_rows)),
-                            1, request_.threads));
+                            1, threads));
     return layout;
   }
 
@@ -135,14 +135,13 @@ class Planner {
   [[nodiscard]] RowPlan pipeline(const RowPlan& least) const {
     for (int64_t most = std::min<int64_t>(rows_, kMaxBlockRows); most >= fewest_; most /= 2) {
       Layout layout = reading(most);
-      if (request_.has_parcels()) {
-        const int64_t parcels = request_.iterates && !request_.on_cpu ? kParcelsPerBlock : 1;
-        layout.block_rows = std::min(best_, parcels * layout.parcel_rows);
-      } else {
-        layout.parcel_rows = layout.block_rows = even_block(std::min(best_, most));
-      }
+      if (!request_.has_parcels()) layout.parcel_rows = layout.block_rows = even_block(std::min(best_, most));
+      // Two slots take turns. The bus fills the others while a kept block is computed, which sets that block's size.
+      const bool alternates = request_.has_parcels() && request_.iterates && !request_.on_cpu;
       const int64_t room = budget_.device / 4 / (layout.parcel_rows * request_.row_bytes);
-      layout.device_slots = static_cast<int>(std::clamp<int64_t>(room, 2, kMostDeviceSlots));
+      layout.device_slots = static_cast<int>(std::clamp<int64_t>(room, alternates ? 3 : 2, kMostDeviceSlots));
+      if (request_.has_parcels())
+        layout.block_rows = std::min(best_, (alternates ? layout.device_slots - 2 : 1) * layout.parcel_rows);
       const RowPlan plan = priced(layout);
       if (fits(plan) && plan.bytes.device - least.bytes.device <= (budget_.device - least.bytes.device) / 2)
         return plan;

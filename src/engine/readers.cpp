@@ -39,6 +39,11 @@ bool Readers::wait(const Order& order) {
   return true;
 }
 
+bool Readers::succeeded(const Order& order) {
+  const std::lock_guard lock(mutex_);
+  return order.unfinished == 0 && !order.failure;
+}
+
 void Readers::abandon() noexcept {
   std::unique_lock lock(mutex_);
   tasks_.clear();

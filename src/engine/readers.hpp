@@ -30,6 +30,8 @@ class Readers {
   void submit(const std::shared_ptr<Order>& order, std::function<void()> task);
   /// Returns false after a short while if the order is not done. Throws what a task threw.
   bool wait(const Order& order);
+  /// Whether the order is done and no task threw.
+  bool succeeded(const Order& order);
   /// Drops the tasks that have not started and waits for the others.
   void abandon() noexcept;
 

@@ -122,6 +122,7 @@ void RowStore::sweep(const BlockVisitor& visit, const Sweep& how) {
   }
   if (!loaded_) interleave();
   loaded_ = true;
+  if (feed_ && !how.last) feed_->send_ahead();
 }
 
 void RowStore::widen_weights(const StoredBlock& block, double* out) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <thread>
 
@@ -105,6 +106,24 @@ TEST_F(Streaming, ReadsOnlyWhatIsNeitherResidentNorCached) {
     EXPECT_GT(plan.streamed_rows, 0);
     EXPECT_EQ(source.rows_read, source.rows() + (3 + 1) * plan.streamed_rows);
   }
+}
+
+TEST_F(Streaming, TheNextPassStartsToUploadEarlyAndNothingGoesUpTwice) {
+  const auto uploaded_by_iteration = [&](bool overlap) {
+    tight.tuning.overlap = overlap;
+    Rig rig(tight, 1);
+    std::map<int64_t, int64_t> bytes;
+    options.on_progress = [&](const Progress& progress) {
+      bytes.emplace(progress.iteration, rig.gpu().counters.bytes_uploaded);
+      return true;
+    };
+    rig.fit(source, options);
+    return std::pair(bytes.at(2), rig.gpu().counters.bytes_uploaded);
+  };
+  const auto [early, in_all] = uploaded_by_iteration(true);
+  const auto [in_turn, in_turn_in_all] = uploaded_by_iteration(false);
+  EXPECT_GT(early, in_turn);
+  EXPECT_EQ(in_all, in_turn_in_all);
 }
 
 TEST_F(Streaming, SeedingTakesAtMostTwoMorePasses) {
