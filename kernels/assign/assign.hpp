@@ -104,8 +104,7 @@ struct SettleArgs {
   int32_t group_mask = 0;
   Findings found;
   int32_t* labels = nullptr;
-  /// Whether the labels hold an earlier assignment. Then each row's first pick becomes its old label, unless it is
-  /// `kUnchanged`.
+  /// Whether the labels hold an earlier assignment. If `moves` counts, each row's first pick becomes its `ChangeWord`.
   bool compare = false;
   Moves moves;
   const float* slopes = nullptr;  ///< As in `Grading`.

@@ -6,6 +6,7 @@
 // first compared in float32, and only rows that this leaves open are done again in float64.
 #include "assign/candidates.cuh"
 #include "common/chain.cuh"
+#include "common/row_marks.cuh"
 #include "update/moves.cuh"
 
 namespace flashkmeans::kernels {
@@ -28,8 +29,11 @@ struct Pair {
 
 struct Shared {
   Pair pairs[kPairs];
-  int16_t unsure[kLongestSpan];
+  RowMarks<kLongestSpan> unsure_marks;
+  RowMarks<kLongestSpan> changed_marks;
+  int16_t places[kLongestSpan];  // The unsure rows from the front, and the others that change from the back.
   int unsure_count;
+  int changed_count;
   int pair_count;
   MoveLog log;
 };
@@ -66,10 +70,18 @@ struct QuickJudge {
   float others_lower = INFINITY;
   int32_t best = kUnsure;
 
-  __device__ __forceinline__ static Team team_for(int /*dims*/) { return Team(kLanes); }
+  __device__ __forceinline__ static Team team_for(int dims) { return Team(dims > 2 * kLanes ? kLanes : kLanes / 2); }
 
   __device__ __forceinline__ static void measure(const SettleArgs& args, const Team& team, RowSpan span, Pair& pair,
                                                  bool writes) {
+    if (team.width == Team::kWidest) return measure_by<kLanes>(args, team, span, pair, writes);
+    measure_by<kLanes / 2>(args, team, span, pair, writes);
+  }
+
+  /// The team takes `kStep` values at a time.
+  template <int kStep>
+  __device__ __forceinline__ static void measure_by(const SettleArgs& args, const Team& team, RowSpan span, Pair& pair,
+                                                    bool writes) {
     using T = typename Access::T;
     constexpr int kInFlight = sizeof(T) == 8 || !Access::kPlain ? 2 : 4;
     const int dims = args.rows.dims;
@@ -81,13 +93,13 @@ struct QuickJudge {
     float squares[4] = {};
 #pragma unroll 1
     for (int left = dims; left > 0;
-         left -= kInFlight * kLanes, row += kInFlight * kLanes, centroid += kInFlight * kLanes) {
+         left -= kInFlight * kStep, row += kInFlight * kStep, centroid += kInFlight * kStep) {
       QuadWords<T> words[kInFlight];
       Quad<float> other[kInFlight];
 #pragma unroll
       for (int part = 0; part < kInFlight; ++part) {
-        words[part] = Access::load_words(row, part * kLanes, left - 4 * team.lane);
-        other[part] = Access::load(centroid, part * kLanes, left - 4 * team.lane);
+        words[part] = Access::load_words(row, part * kStep, left - 4 * team.lane);
+        other[part] = Access::load(centroid, part * kStep, left - 4 * team.lane);
       }
 #pragma unroll
       for (int part = 0; part < kInFlight; ++part) {
@@ -151,51 +163,70 @@ __device__ __forceinline__ int32_t nearest_candidate(const SettleArgs& args, Row
 /// Returns whether the label changed. `old_label` is negative if there is none.
 __device__ __forceinline__ bool commit(const SettleArgs& args, int32_t problem, int32_t row, int32_t label,
                                        int32_t old_label, MoveLog& log) {
-  if (args.compare) args.found.picks[row] = old_label;
   if (label == old_label) return false;
+  if (args.moves.counters != nullptr) args.found.picks[row] = ChangeWord::of(args.clusters, old_label, label).word;
   args.labels[row] = label;
   log.note(args.moves, problem, row, old_label, label);
   return args.compare;
 }
 
+__device__ __forceinline__ bool is_sure(const SettleArgs& args, int32_t pick) {
+  return static_cast<uint32_t>(pick) < static_cast<uint32_t>(args.clusters);
+}
+
 /// Commits the rows that the filter has decided, and returns how many of them changed.
 __device__ __forceinline__ int queue_unsure(const SettleArgs& args, RowSpan span, Shared& shared) {
   const int thread = static_cast<int>(threadIdx.x);
-  int changes = 0;
-  const auto take = [&](int32_t row, int32_t pick, int32_t old_label) {
-    if (pick < 0 || pick >= args.clusters) {
-      shared.unsure[atomicAdd(&shared.unsure_count, 1)] = static_cast<int16_t>(row - span.begin);
-    } else {
-      changes += commit(args, span.problem, row, pick, old_label, shared.log);
-    }
-  };
-  if (args.splits > 1) {
+  const int rows = span.end - span.begin;
+  const int32_t* picks = args.found.picks + span.begin;
+  const int32_t* labels = args.labels + span.begin;
 #pragma unroll 1
-    for (int32_t row = span.begin + thread; row < span.end; row += kThreads) {
-      if (args.found.picks[row] != kUnchanged)
-        take(row, merge_splits(args, span.problem, row), args.compare ? args.labels[row] : -1);
-    }
-    return changes;
-  }
-#pragma unroll 1
-  for (int32_t first = span.begin + thread; first < span.end; first += kRowsEach * kThreads) {
-    int32_t picks[kRowsEach];
+  for (int first = thread; first - thread < rows; first += kRowsEach * kThreads) {
+    int32_t own_picks[kRowsEach];
     int32_t old_labels[kRowsEach];
 #pragma unroll
     for (int i = 0; i < kRowsEach; ++i) {
-      const int32_t row = first + i * kThreads;
-      picks[i] = row < span.end ? args.found.picks[row] : kUnchanged;
-      old_labels[i] = row < span.end && args.compare ? args.labels[row] : -1;
+      const bool present = i * kThreads < rows - first;
+      own_picks[i] = present ? picks[first + i * kThreads] : kUnchanged;
+      old_labels[i] = present && args.compare ? labels[first + i * kThreads] : -1;
     }
-    // Few rows need anything done, and reading those again costs less than a warp going through all eight.
-    unsigned open = 0;
 #pragma unroll
-    for (int i = 0; i < kRowsEach; ++i) open |= picks[i] != kUnchanged && picks[i] != old_labels[i] ? 1U << i : 0;
-    for (; open != 0; open &= open - 1) {
-      const int32_t row = first + (__ffs(static_cast<int>(open)) - 1) * kThreads;
-      take(row, args.found.picks[row], args.compare ? args.labels[row] : -1);
+    for (int i = 0; i < kRowsEach; ++i) {
+      const bool sure = is_sure(args, own_picks[i]);
+      shared.unsure_marks.mark(first, i * kThreads, !sure && own_picks[i] != kUnchanged);
+      shared.changed_marks.mark(first, i * kThreads, sure && own_picks[i] != old_labels[i]);
     }
   }
+  __syncthreads();
+  int16_t* last_place = shared.places + kLongestSpan - 1;
+  shared.unsure_marks.list(rows, shared.places, 1, &shared.unsure_count);
+  shared.changed_marks.list(rows, last_place, -1, &shared.changed_count);
+  __syncthreads();
+  int changes = 0;
+  // The first warps will have the unsure rows to list.
+#pragma unroll 1
+  for (int index = kThreads - 1 - thread; index < shared.changed_count; index += kThreads) {
+    const int place = last_place[-index];
+    changes +=
+        commit(args, span.problem, span.begin + place, picks[place], args.compare ? labels[place] : -1, shared.log);
+  }
+  return changes;
+}
+
+/// Likewise, where each row's splits have to be merged first.
+__device__ __forceinline__ int queue_unsure_of_splits(const SettleArgs& args, RowSpan span, Shared& shared) {
+  int changes = 0;
+#pragma unroll 1
+  for (int32_t row = span.begin + static_cast<int>(threadIdx.x); row < span.end; row += kThreads) {
+    if (args.found.picks[row] == kUnchanged) continue;
+    const int32_t pick = merge_splits(args, span.problem, row);
+    if (is_sure(args, pick)) {
+      changes += commit(args, span.problem, row, pick, args.compare ? args.labels[row] : -1, shared.log);
+    } else {
+      shared.places[atomicAdd(&shared.unsure_count, 1)] = static_cast<int16_t>(row - span.begin);
+    }
+  }
+  __syncthreads();
   return changes;
 }
 
@@ -209,17 +240,16 @@ __global__ __launch_bounds__(kThreads,
   using T = typename Access::T;
   __shared__ Shared shared;
   ptx::take_turn();
-  if (threadIdx.x == 0) shared.unsure_count = shared.pair_count = 0;
+  if (threadIdx.x == 0) shared.unsure_count = shared.changed_count = shared.pair_count = 0;
   shared.log.clear(args.moves);
   const RowSpan span = grid.span(args.rows, static_cast<int32_t>(blockIdx.x));
   if (span.begin >= span.end || is_passed_over(args.status, span.problem)) return;
   __syncthreads();
-  int changes = queue_unsure(args, span, shared);
-  __syncthreads();
+  int changes = args.splits > 1 ? queue_unsure_of_splits(args, span, shared) : queue_unsure(args, span, shared);
 
   const int unsure = shared.unsure_count;
   for (int index = static_cast<int>(threadIdx.x); index < round_up(unsure, kThreads); index += kThreads) {
-    const int place = index < unsure ? shared.unsure[index] : -1;
+    const int place = index < unsure ? shared.places[index] : -1;
     const int32_t row = span.begin + place;
     const int32_t old_label = place >= 0 && args.compare ? args.labels[row] : -1;
     const int32_t label =
@@ -236,7 +266,6 @@ void settle(const Launch& launch, const SettleArgs& args) {
   // Wide rows are slow to measure, so they get short spans that spread the work evenly.
   const int32_t longest = args.moves.direct               ? Moves::kMostDirectRows
                           : args.rows.dims > kNarrowDepth ? 512
-                          : args.rows.dims > 16           ? 4096
                                                           : kLongestSpan;
   with_access(args.rows, args.centroids, [&]<class Access>(Access) {
     const SpanGrid grid = SpanGrid::in_waves(args.rows, kWarp, longest, kBlocksAtOnce<Access> * launch.multiprocessors);

@@ -16,7 +16,8 @@ template <class T>
 __global__ void gather_kernel(const RowBlock rows, const int32_t* picks, int32_t count, T* out) {
   const int32_t index = warp_number();
   if (index >= count) return;
-  const T* row = rows.row<T>(rows.problem_of(picks[index]), picks[index]);
+  const int32_t pick = picks != nullptr ? picks[index] : index;
+  const T* row = rows.row<T>(rows.problem_of(pick), pick);
   for (int j = static_cast<int>(threadIdx.x) % kWarp; j < rows.dims; j += kWarp)
     out[int64_t{index} * rows.dims + j] = row[j];
 }

@@ -19,12 +19,9 @@ class MoveLog {
   __device__ __forceinline__ void note(const Moves& moves, int32_t problem, int32_t row, int32_t left, int32_t joined) {
     if (moves.direct) {
       direct_[atomicAdd(&noted_, 1)] = {row, left, joined};
-    } else if (shared_counters(moves) > 0) {
-      atomicAdd(&counters_[left], 1);
-      atomicAdd(&counters_[joined], 1);
     } else if (moves.counters != nullptr) {
-      atomicAdd(&moves.counters[problem * moves.layout.clusters + left], 1);
-      atomicAdd(&moves.counters[problem * moves.layout.clusters + joined], 1);
+      if (!moves.keys.paired) count(moves, problem, left);
+      count(moves, problem, moves.keys.of_joining(left, joined));
     }
   }
 
@@ -38,7 +35,10 @@ class MoveLog {
     if (threadIdx.x == 0 && changes_ != 0)
       add_to(moves.sums + moves.layout.cluster_word(problem, moves.layout.clusters), changes_);
     for (unsigned k = threadIdx.x; k < shared_counters(moves); k += blockDim.x) {
-      if (counters_[k] != 0) atomicAdd(&moves.counters[problem * moves.layout.clusters + k], counters_[k]);
+      const int both = counters_[k];
+      int32_t* counter = moves.counters + problem * moves.keys.per_problem() + k;
+      if ((both & 0xffff) != 0) atomicAdd(counter, both & 0xffff);
+      if (both >> 16 != 0) atomicAdd(counter + kSharedCounters, both >> 16);
     }
     const int lanes = lanes_for(rows.dims);
     for (int index = static_cast<int>(threadIdx.x) / lanes; index < noted_;
@@ -47,7 +47,8 @@ class MoveLog {
   }
 
  private:
-  static constexpr int kSharedCounters = 2048;
+  /// Each word counts two keys, this far apart. A span has fewer than 2^15 rows.
+  static constexpr int kSharedCounters = ChangeKeys::kFew / 2;
 
   struct Move {
     int32_t row;
@@ -56,7 +57,15 @@ class MoveLog {
   };
 
   __device__ __forceinline__ static unsigned shared_counters(const Moves& moves) {
-    return moves.counters != nullptr && moves.layout.clusters <= kSharedCounters ? moves.layout.clusters : 0;
+    return moves.counters != nullptr && moves.keys.are_few() ? lesser(moves.keys.per_problem(), kSharedCounters) : 0;
+  }
+
+  __device__ __forceinline__ void count(const Moves& moves, int32_t problem, int32_t key) {
+    if (moves.keys.are_few()) {
+      atomicAdd(&counters_[static_cast<unsigned>(key) % kSharedCounters], key < kSharedCounters ? 1 : 1 << 16);
+    } else {
+      atomicAdd(&moves.counters[problem * moves.keys.per_problem() + key], 1);
+    }
   }
 
   /// By `lanes` neighbouring threads.

@@ -46,12 +46,14 @@ size_t radix_sort_scratch(int32_t rows) {
   return static_cast<size_t>(rows) / 2 + (1U << 20);
 }
 
-Entries sort_rows(const Launch& launch, const Changes& changes, Entry* room, void* scratch) {
+Entries sort_rows(const Launch& launch, const Changes& changes, RowOrder order, Entry* room, void* scratch) {
   const RowBlock& rows = changes.rows;
   sort_keys_kernel<<<ceil_div(rows.rows, kThreads), kThreads, 0, launch.stream>>>(changes, room);
   cub::DoubleBuffer<uint64_t> entries(reinterpret_cast<uint64_t*>(room),
                                       reinterpret_cast<uint64_t*>(room + round_up(rows.rows, 2)));
-  const int bits = bit_length(static_cast<uint64_t>(rows.problems) * changes.clusters - 1);
+  // The sort is stable and the rows come problem by problem, so the bits of a label are enough to group them.
+  const uint64_t problems = order == RowOrder::by_key ? rows.problems : 1;
+  const int bits = bit_length(problems * changes.clusters - 1);
   size_t bytes = radix_sort_scratch(rows.rows);
   if (bits > 0) {
     const cudaError_t error =

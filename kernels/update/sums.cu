@@ -26,7 +26,7 @@ struct SumArgs {
 };
 
 /// `kLimbs` limbs from `low` of four columns, over a run of entries with one key.
-template <int kLimbs>
+template <int kLimbs, bool kMayPair>
 struct Run {
   uint32_t key;
   int32_t rows = 0;
@@ -52,21 +52,28 @@ struct Run {
 
   __device__ __forceinline__ void flush(const SumArgs& args, int column, int low, int step = 1) {
     const SumLayout& layout = args.layout;
-    const auto problem = static_cast<int32_t>(key / layout.clusters);
-    int64_t* sums = args.sums + layout.cluster_word(problem, static_cast<int32_t>(key % layout.clusters));
+    const auto above = static_cast<int32_t>(key / layout.clusters);
+    const bool paired = kMayPair && args.entries.paired;
+    const int32_t problem = paired ? 0 : above;
+    int64_t* joined = args.sums + layout.cluster_word(problem, static_cast<int32_t>(key % layout.clusters));
+    int64_t* left = args.sums + layout.cluster_word(0, above);
+    const auto move = [&](int64_t word, int64_t digit) {
+      add_to(joined + word, digit);
+      if (paired) add_to(left + word, -digit);
+    };
     const bool wanted = !is_passed_over(args.status, problem);
 #pragma unroll
     for (int limb = 0; limb < kLimbs; ++limb) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         if (wanted && parts[limb][i] != 0) {
-          add_to(sums + int64_t{low + limb} * layout.dims + column + i * step,
-                 take_digit(parts[limb][i], layout.values.rounder(low + limb)));
+          move(int64_t{low + limb} * layout.dims + column + i * step,
+               take_digit(parts[limb][i], layout.values.rounder(low + limb)));
         }
         parts[limb][i] = 0;
       }
     }
-    if (wanted && column == 0 && low == 0 && rows != 0) add_to(sums + layout.count_word(), rows);
+    if (wanted && column == 0 && low == 0 && rows != 0) move(layout.count_word(), rows);
     rows = 0;
   }
 };
@@ -101,7 +108,7 @@ __device__ __forceinline__ void sum_piece(const SumArgs& args, int32_t begin, in
   constexpr int kInFlight = (kPlain ? 8 : 4) / (sizeof(T) == 8 ? 2 : 1);
   const RowBlock& rows = args.rows;
   const FixedPoint& format = args.layout.values;
-  Run<kLimbs> run = {entry_at(args, begin).key};
+  Run<kLimbs, kPlain> run = {entry_at(args, begin).key};
   for (int32_t first = begin; first < end; first += kInFlight) {
     Entry entries[kInFlight];
     Quad<T> stored[kInFlight];
@@ -214,7 +221,20 @@ __global__ void add_words_kernel(int64_t* to, const int64_t* from, int64_t count
   if (index < count) to[index] += from[index];
 }
 
+/// 0 if the rows need the general kernel.
+template <class Access>
+int plain_limbs(const RowBlock& rows, const SumLayout& layout) {
+  const int most = sizeof(typename Access::T) > 1 ? 2 : 1;
+  return Access::kPlain && rows.weights == nullptr && layout.values.limbs <= most ? layout.values.limbs : 0;
+}
+
 }  // namespace
+
+bool can_sum_pairs(const RowBlock& rows, const SumLayout& layout) {
+  bool plain = false;
+  with_access(rows, nullptr, [&]<class Quickest>(Quickest) { plain = plain_limbs<Quickest>(rows, layout) > 0; });
+  return plain && rows.problems == 1 && rows.problem_skew == 0;
+}
 
 void sum_entries(const Launch& launch, const RowBlock& rows, Entries entries, const SumLayout& layout,
                  const RunStatus* status, int64_t* sums) {
@@ -222,10 +242,10 @@ void sum_entries(const Launch& launch, const RowBlock& rows, Entries entries, co
   const SumArgs args = {rows, entries, layout, status, sums, lanes_for(ceil_div(rows.dims, 4)), longest_piece};
   with_access(rows, nullptr, [&]<class Quickest>(Quickest) {
     using T = typename Quickest::T;
-    const int plain_limbs = Quickest::kPlain && rows.weights == nullptr ? layout.values.limbs : 0;
-    if (plain_limbs == 1) return launch_sums<Access<T, true>, 1>(launch, args);
+    const int limbs = plain_limbs<Quickest>(rows, layout);
+    if (limbs == 1) return launch_sums<Access<T, true>, 1>(launch, args);
     if constexpr (sizeof(T) > 1) {
-      if (plain_limbs == 2) return launch_sums<Access<T, true>, 2>(launch, args);
+      if (limbs == 2) return launch_sums<Access<T, true>, 2>(launch, args);
     }
     launch_sums<Access<T, false>, 3>(launch, args);
   });

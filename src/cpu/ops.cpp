@@ -247,7 +247,8 @@ class CpuOps final : public engine::Ops {
   void gather(const RowBlock& rows, const int32_t* picks, int32_t count, void* out) override {
     const int64_t bytes = int64_t{rows.dims} * size_of(rows.type);
     for_each_item(pool_, pool_.size(), count, rows.dims, [&](int64_t i, int64_t /*slot*/) {
-      memcpy(static_cast<char*>(out) + i * bytes, row_address(rows, rows.problem_of(picks[i]), picks[i]), bytes);
+      const int32_t row = picks != nullptr ? picks[i] : static_cast<int32_t>(i);
+      memcpy(static_cast<char*>(out) + i * bytes, row_address(rows, rows.problem_of(row), row), bytes);
     });
   }
 

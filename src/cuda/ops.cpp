@@ -56,7 +56,27 @@ class ModelSteps {
     kernels::pack_centroids(launch_, args);
   }
 
-  void label(const Block& block, Visit visit, const SumLayout& layout, int64_t* sums) const {
+  void assign(const Block& block, Visit visit, const SumLayout& layout, int64_t* sums) const {
+    const bool sorts = sums != nullptr && !sums_unsorted(block.rows, layout);
+    const bool paired = tiling_.pairs_changes && kernels::can_sum_pairs(block.rows, layout);
+    kernels::Moves moves = {layout, sums, sums != nullptr && !sorts, {shape_.clusters, paired}};
+    if (sorts && visit == Visit::again) {
+      moves.counters = space_.counters;
+      moves.placed = space_.cursors + int64_t{shape_.problems} * moves.keys.per_problem();
+    }
+    label(block, visit, moves);
+    if (sorts) accumulate(block, visit, moves);
+  }
+
+  void finalize(const engine::UpdateRule& rule, const int64_t* sums) const {
+    kernels::finalize(
+        launch_, {shape_.problems, rule.layout, sums, model_.centroids, model_.origins, shape_.metric != Metric::l2,
+                  rule.frozen, rule.max_iter, rule.halt_on_empty, model_.status, rule.history, space_.cluster_terms,
+                  space_.arrivals, space_.frames.terms, space_.frames.scales, space_.twins, space_.drifts});
+  }
+
+ private:
+  void label(const Block& block, Visit visit, const kernels::Moves& moves) const {
     const TraceRange range("assign");
     kernels::FilterArgs args =
         filter_args(block, space_.tiles, tiling_.problem_tiles, choose_split_tiles(shape_, tiling_, card_, block.rows));
@@ -73,43 +93,28 @@ class ModelSteps {
     args.grading = space_.grading;
     if (args.grading.sizes != nullptr) kernels::grade_centroids(launch_, args, shape_.clusters, space_.tiles);
     filter(args);
-    const bool again = visit == Visit::again;
-    kernels::Moves moves = {layout, sums, sums != nullptr && sums_unsorted(block.rows, layout)};
-    if (again && sums != nullptr && !moves.direct) {
-      moves.counters = space_.counters;
-      moves.placed = space_.cursors + int64_t{shape_.problems} * shape_.clusters;
-    }
+    kernels::Launch settling = launch_;
+    settling.starts_early &= settles_early(tiling_, block.rows);
     kernels::settle(
-        launch_, {block.rows, args.notes, args.terms, model_.status, model_.centroids, space_.float_centroids,
-                  shape_.clusters, args.splits, args.split_tiles * tiling_.format.centroids, args.group_mask, args.out,
-                  block.labels, again, moves, args.grading.slopes});
+        settling, {block.rows, args.notes, args.terms, model_.status, model_.centroids, space_.float_centroids,
+                   shape_.clusters, args.splits, args.split_tiles * tiling_.format.centroids, args.group_mask, args.out,
+                   block.labels, visit == Visit::again, moves, args.grading.slopes});
   }
 
-  /// Finishes what `label` has not summed by itself.
-  void accumulate(const Block& block, Visit visit, const SumLayout& layout, int64_t* sums) const {
-    if (sums_unsorted(block.rows, layout)) return;
+  void accumulate(const Block& block, Visit visit, const kernels::Moves& moves) const {
     const TraceRange range("update");
-    const kernels::Changes changes = {block.rows, model_.status, shape_.clusters, block.labels,
-                                      visit == Visit::again ? space_.findings.picks : nullptr};
+    const kernels::Changes changes = {block.rows, model_.status, shape_.clusters, block.labels, space_.findings.picks};
     auto* room = reinterpret_cast<kernels::Entry*>(space_.findings.candidates);
     if (visit == Visit::first) {  // From here on `sort_changes` leaves them zero.
-      check(cudaMemsetAsync(space_.counters, 0, sizeof(int32_t) * shape_.problems * shape_.clusters, launch_.stream),
-            "summing rows");
+      check(cudaMemsetAsync(space_.counters, 0, sizeof(int32_t) * space_.change_keys, launch_.stream), "summing rows");
     }
     const kernels::Entries entries =
-        visit == Visit::again ? kernels::sort_changes(launch_, changes, room, space_.counters, space_.cursors)
-                              : kernels::sort_rows(launch_, changes, room, space_.sort_scratch);
-    kernels::sum_entries(launch_, block.rows, entries, layout, model_.status, sums);
+        visit == Visit::again
+            ? kernels::sort_changes(launch_, changes, moves.keys, room, space_.counters, space_.cursors)
+            : kernels::sort_rows(launch_, changes, kernels::RowOrder::grouped, room, space_.sort_scratch);
+    kernels::sum_entries(launch_, block.rows, entries, moves.layout, model_.status, moves.sums);
   }
 
-  void finalize(const engine::UpdateRule& rule, const int64_t* sums) const {
-    kernels::finalize(
-        launch_, {shape_.problems, rule.layout, sums, model_.centroids, model_.origins, shape_.metric != Metric::l2,
-                  rule.frozen, rule.max_iter, rule.halt_on_empty, model_.status, rule.history, space_.cluster_terms,
-                  space_.arrivals, space_.frames.terms, space_.frames.scales, space_.twins, space_.drifts});
-  }
-
- private:
   [[nodiscard]] kernels::RowNotes notes(const Block& block) const {
     return {static_cast<std::byte*>(block.state), note_bytes(tiling_)};
   }
@@ -234,10 +239,7 @@ class CudaOps final : public engine::Ops {
   }
 
   void assign(const Model& model, const Block& block, Visit visit, const SumLayout& layout, int64_t* sums) override {
-    if (block.rows.rows == 0) return;
-    const ModelSteps steps(device_, model);
-    steps.label(block, visit, layout, sums);
-    if (sums != nullptr) steps.accumulate(block, visit, layout, sums);
+    if (block.rows.rows > 0) ModelSteps(device_, model).assign(block, visit, layout, sums);
     launched("assigning rows");
   }
 
@@ -280,9 +282,10 @@ class CudaOps final : public engine::Ops {
   void group(const RowBlock& rows, int32_t clusters, const int32_t* labels, int64_t* order, int64_t* offsets,
              void* scratch) override {
     const GroupScratch space(rows.rows, scratch);
-    const kernels::Entries sorted =
-        rows.rows > 0 ? kernels::sort_rows(device_.launch(), {rows, nullptr, clusters, labels}, space.room, space.sort)
-                      : kernels::Entries{};
+    const kernels::Entries sorted = rows.rows > 0
+                                        ? kernels::sort_rows(device_.launch(), {rows, nullptr, clusters, labels},
+                                                             kernels::RowOrder::by_key, space.room, space.sort)
+                                        : kernels::Entries{};
     kernels::write_groups(device_.launch(), rows, clusters, sorted, order, offsets);
     launched("grouping rows");
   }

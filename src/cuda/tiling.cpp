@@ -18,6 +18,8 @@ constexpr int kSkippingClusters = 512;
 /// Up to here, grading costs the filter more than it saves afterwards.
 constexpr int kUngradedDims = 384;
 constexpr int64_t kManyValues = 1 << 22;
+/// With fewer rows for each pair of clusters, its changed rows make too short a run.
+constexpr int64_t kRowsForAPair = 4096;
 /// Multiply-adds that keep a block to a fraction of a second.
 constexpr double kBlockWork = 1e14;
 
@@ -81,6 +83,9 @@ Tiling choose_tiling(const engine::Shape& shape, const Card& card) {
   tiling.finds_twins = work >= kLargeWork || tiling.most_movers > 0;
   // Where there are few rows or dimensions, a second round costs more than the halved reading saves.
   tiling.settles_in_float = shape.dims > 16 && (shape.rows * shape.dims >= kManyValues || tiling.most_movers > 0);
+  tiling.pairs_changes =
+      shape.problems == 1 && int64_t{shape.clusters} * shape.clusters <=
+                                 std::min<int64_t>(kernels::ChangeKeys::kFew, shape.block_rows / kRowsForAPair);
   return tiling;
 }
 
@@ -115,6 +120,11 @@ int32_t best_block_rows(const engine::Shape& shape, const Tiling& tiling) {
   // Each split needs scratch for every row of a block, so split problems take several blocks.
   const int64_t by_scratch = tiling.least_splits == 1 ? kMost : shape.rows * 3 / (4 * int64_t{tiling.least_splits});
   return static_cast<int32_t>(std::max(kFewest, std::min({by_time, by_scratch, kMost / tiling.least_splits})));
+}
+
+bool settles_early(const Tiling& tiling, const RowBlock& rows) {
+  constexpr int32_t kManyRows = 1 << 19;
+  return !tiling.format.for_wgmma || rows.rows < kManyRows;
 }
 
 bool sums_unsorted(const RowBlock& rows, const SumLayout& layout) {

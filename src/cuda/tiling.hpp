@@ -24,7 +24,8 @@ struct Tiling {
   bool finds_twins = false;
   bool settles_in_float = false;
   bool grades = false;
-  int32_t most_movers = 0;  ///< 0 if rows are never skipped.
+  bool pairs_changes = false;  ///< As in `ChangeKeys`.
+  int32_t most_movers = 0;     ///< 0 if rows are never skipped.
 };
 
 /// Throws if the tuning asks for a kernel that the card cannot run.
@@ -40,6 +41,9 @@ int64_t finding_slots(const engine::Shape& shape, const Tiling& tiling);
 int32_t choose_split_tiles(const engine::Shape& shape, const Tiling& tiling, const Card& card, const RowBlock& rows);
 
 int32_t best_block_rows(const engine::Shape& shape, const Tiling& tiling);
+
+/// Whether settling should start while the filter ends, which leaves it no more L1 cache than the filter had.
+bool settles_early(const Tiling& tiling, const RowBlock& rows);
 
 /// Whether a block is so small that sorting it costs more than it saves.
 bool sums_unsorted(const RowBlock& rows, const SumLayout& layout);

@@ -22,8 +22,9 @@ Workspace::Workspace(const engine::Shape& shape, const Tiling& tiling, void* mem
   arrivals = arena.take<int32_t>(problems);
   if (shape.iterates) {
     cluster_terms = arena.take<double2>(clusters);
-    counters = arena.take<int32_t>(clusters);
-    cursors = arena.take<int32_t>(clusters + 1);
+    change_keys = problems * kernels::ChangeKeys{shape.clusters, tiling.pairs_changes}.per_problem();
+    counters = arena.take<int32_t>(change_keys);
+    cursors = arena.take<int32_t>(change_keys + 1);
     sort_scratch = arena.take<std::byte>(static_cast<int64_t>(kernels::radix_sort_scratch(shape.block_rows)));
   }
   if (tiling.settles_in_float)

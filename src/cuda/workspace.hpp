@@ -15,6 +15,7 @@ struct Workspace {
   kernels::Grading grading;
   double2* cluster_terms = nullptr;
   int32_t* arrivals = nullptr;
+  int64_t change_keys = 0;  ///< That the counters and cursors have room for.
   int32_t* counters = nullptr;
   int32_t* cursors = nullptr;
   kernels::FloatCentroids float_centroids;

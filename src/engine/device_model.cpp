@@ -73,21 +73,18 @@ Model DeviceModel::whole(double* centroids) const {
   return model;
 }
 
-void copy_cluster_words(Device& device, const SumLayout& layout, const int64_t* sums, int32_t problems, int64_t first,
-                        int64_t count, int64_t* out) {
-  constexpr size_t kWord = sizeof(int64_t);
-  const int64_t problem_out = layout.clusters * count;
-  if (problems <= layout.clusters) {
-    for (int64_t problem = 0; problem < problems; ++problem) {
-      device.copy_rows(out + problem * problem_out, count * kWord, sums + problem * layout.problem_words() + first,
-                       layout.cluster_words() * kWord, count * kWord, layout.clusters, Lane::compute);
-    }
-    return;
-  }
-  for (int64_t cluster = 0; cluster < layout.clusters; ++cluster) {
-    device.copy_rows(out + cluster * count, problem_out * kWord, sums + cluster * layout.cluster_words() + first,
-                     layout.problem_words() * kWord, count * kWord, problems, Lane::compute);
-  }
+void copy_cluster_words(Ops& ops, const SumLayout& layout, const int64_t* sums, int32_t problems, int64_t first,
+                        int32_t count, int64_t* out) {
+  // Gathering keeps the bits, so any type of the same size will do.
+  const RowBlock clusters = {.values = sums + first,
+                             .type = DType::f64,
+                             .dims = count,
+                             .row_stride = layout.cluster_words(),
+                             .problem_skew = layout.problem_words() - layout.changes_word(),
+                             .rows = problems * layout.clusters,
+                             .problems = problems,
+                             .longest = layout.clusters};
+  ops.gather(clusters, nullptr, clusters.rows, out);
 }
 
 }  // namespace flashkmeans::engine

@@ -53,7 +53,7 @@ class DeviceModel {
 };
 
 /// Copies words [first, first + count) of every cluster's sums, for `problems` problems, densely to `out`.
-void copy_cluster_words(Device& device, const SumLayout& layout, const int64_t* sums, int32_t problems, int64_t first,
-                        int64_t count, int64_t* out);
+void copy_cluster_words(Ops& ops, const SumLayout& layout, const int64_t* sums, int32_t problems, int64_t first,
+                        int32_t count, int64_t* out);
 
 }  // namespace flashkmeans::engine

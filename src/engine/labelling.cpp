@@ -91,7 +91,7 @@ void copy_counts(const Context& context, const Job& job, const SumLayout& layout
   const Target<int64_t>& target = job.targets.counts;
   if (!target) return;
   const auto packed = context.memory.take<int64_t>(target.at_hand ? 0 : all_clusters(job));
-  copy_cluster_words(context.device, layout, sums, job.problems, layout.count_word(), 1,
+  copy_cluster_words(context.ops, layout, sums, job.problems, layout.count_word(), 1,
                      packed ? packed.get() : target.data);
   if (packed) context.device.copy(target.data, packed.get(), all_clusters(job) * sizeof(int64_t), Lane::compute);
 }

@@ -107,7 +107,7 @@ class Ops {
   /// to[i] += from[i]
   virtual void add(int64_t* to, const int64_t* from, int64_t count) = 0;
 
-  /// Copies the picked rows densely, as stored.
+  /// Copies the picked rows densely, as stored. Without picks, the first `count`.
   virtual void gather(const RowBlock& rows, const int32_t* picks, int32_t count, void* out) = 0;
 
   /// Writes all rows densely as float64, scaled to unit length if `unit`. The block has no divisors.

@@ -63,10 +63,10 @@ class Refiller {
     const int32_t first = refills.front().problem;
     const int32_t problems = refills.back().problem + 1 - first;
     const SumLayout tail{{}, layout_.weights, 0, layout_.clusters};
-    const int64_t words = tail.cluster_words();
+    const auto words = static_cast<int32_t>(tail.cluster_words());
     const auto packed = context_.memory.take<int64_t>(int64_t{job_.problems} * job_.clusters * words);
-    copy_cluster_words(context_.device, layout_, sums_ + first * layout_.problem_words(), problems,
-                       layout_.weight_word(), words, packed.get());
+    copy_cluster_words(context_.ops, layout_, sums_ + first * layout_.problem_words(), problems, layout_.weight_word(),
+                       words, packed.get());
     const auto masses = context_.download(packed.get(), int64_t{problems} * job_.clusters * words);
     std::vector<std::vector<int32_t>> empties(refills.size());
     for (size_t i = 0; i < refills.size(); ++i) {

@@ -180,9 +180,7 @@ class Run {
     LabelTask task{.basis = lloyd_->centroids_before_last(), .inertia = false};
     if (lloyd_->has_labels()) task.tracked.reset();
     for (int32_t problem = 0; problem < job_.problems; ++problem) task.inertia |= !inertia_is_known(problem);
-    constexpr int32_t kMostStridedCopies = 64;
-    task.counts =
-        task.inertia || lloyd_->last_sums() == nullptr || std::min(job_.problems, job_.clusters) > kMostStridedCopies;
+    task.counts = task.inertia || lloyd_->last_sums() == nullptr;
     if (!task.counts) copy_counts(context_, job_, findings_.sums, lloyd_->last_sums());
     const std::vector<double> measured = label(task);
     for (int32_t problem = 0; problem < job_.problems; ++problem) {
