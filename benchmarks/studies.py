@@ -123,8 +123,9 @@ def seeding(state: Record, settings: Settings, shape: Shape) -> Record:
         return timed(bench.arrays, lambda: plan.fit(bench.rows, shape.clusters, max_iter=1, relabel=False))[0]
 
     seeded()
-    with_seeding, without = seeded(), bench.fit(plan, 1)[0]
-    return bench.record(seeding_seconds=with_seeding - without, ten_iterations_seconds=bench.fit(plan, 10)[0])
+    turns = [(seeded(), bench.fit(plan, 1)[0], bench.fit(plan, 10)[0]) for _ in range(settings.repeats)]
+    with_seeding, without, ten_iterations = map(median, zip(*turns, strict=True))
+    return bench.record(seeding_seconds=with_seeding - without, ten_iterations_seconds=ten_iterations)
 
 
 def skew(state: Record, settings: Settings, shape: Shape) -> Record:
@@ -191,15 +192,16 @@ def kernels(state: Record, settings: Settings, shape: Shape) -> Record:
 def overlap(state: Record, settings: Settings, shape: Shape) -> Record:
     """Host rows under a small device budget, with K chosen so that copying and computing take about equally long."""
     bench = Bench(state, settings, shape)
-    torch, host = bench.gpu(), bench.host_rows()
-    pinned = torch.empty(1 << 28, dtype=torch.uint8, pin_memory=True)
-    copy_rate = len(pinned) / min(timed(bench.arrays, lambda: pinned.to("cuda"))[0] for _ in range(3))
+    bench.gpu()
+    pageable = bench.host_rows()
+    pinned = pageable.pin_memory()
+    copy_rate = shape.bytes / min(timed(bench.arrays, lambda: pinned.to("cuda"))[0] for _ in range(3))
     times: Record = {}
-    for name, switch in (("in_turn_seconds", False), ("overlapped_seconds", True)):
+    for name, host, switch in (("in_turn", pinned, False), ("overlapped", pinned, True), ("pageable", pageable, True)):
         plan = bench.plan(device_memory=shape.bytes // 3, tuning={"overlap": switch, "skipping": "off"})
         bench.fit(plan, 2, host)
         result = bench.fit(plan, None, host)[1]
-        times[name] = median(result.seconds.iterations[1:])
+        times[f"{name}_seconds"] = median(result.seconds.iterations[1:])
     copied = shape.bytes * (1 - result.memory.resident_rows / shape.rows)
     compute = bench.iteration_seconds(bench.plan(tuning={"skipping": "off"}))
     return bench.record(**times, copy_seconds=copied / copy_rate, compute_seconds=compute)

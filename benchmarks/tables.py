@@ -286,7 +286,10 @@ def _kernel_cells(r: Record) -> Cells:
 
 def _overlap_cells(r: Record) -> Cells:
     cells = [ms(r[f"{key}_seconds"]) for key in ("copy", "compute", "in_turn", "overlapped")]
-    return [*cells, times(r["overlapped_seconds"] / max(r["copy_seconds"], r["compute_seconds"]))]
+    longer = max(r["copy_seconds"], r["compute_seconds"])
+    cells.append(times(r["overlapped_seconds"] / longer))
+    pageable = r.get("pageable_seconds")
+    return [*cells, ms(pageable), times(pageable / longer)] if pageable else [*cells, "", ""]
 
 
 _TABLES: dict[str, Callable[[list[Record]], str]] = {
@@ -314,7 +317,17 @@ _TABLES: dict[str, Callable[[list[Record]], str]] = {
         _kernel_cells,
     ),
     "overlap": _table(
-        ["Shape", "Copy, ms", "Compute, ms", "In turn, ms", "Overlapped, ms", "Overlapped / the longer"], _overlap_cells
+        [
+            "Shape",
+            "Copy, ms",
+            "Compute, ms",
+            "In turn, ms",
+            "Overlapped, ms",
+            "/ the longer",
+            "Pageable, ms",
+            "/ the longer",
+        ],
+        _overlap_cells,
     ),
     "crossover": crossover,
     "mpi": _table(

@@ -63,7 +63,8 @@ struct FilterArgs {
 };
 
 constexpr int kNarrowRows = 192;
-constexpr int kNarrowDepth = 128;
+constexpr int kNarrowDepth = 256;
+constexpr int kNarrowDepthOfLargeTiles = 128;  ///< Deeper rows leave registers for only 64 centroids' scores.
 constexpr int kWideRows = 128;
 constexpr int kWideCentroids = 256;
 constexpr int kWideSlab = 64;
@@ -78,9 +79,9 @@ bool has_hopper_kernels();
 /// tiles. It takes no splits and writes no bounds, and its findings mask groups.
 void filter_few(const Launch& launch, const FilterArgs& args);
 
-/// Hopper, depth 16, 32, 64, 96 or 128, tiles of 64 or 128 centroids.
+/// Hopper, depth 16 or a multiple of 32 up to `kNarrowDepth`, tiles of 64 or 128 centroids.
 void filter_narrow(const Launch& launch, const FilterArgs& args);
-/// Hopper, depth 192 or more in slabs of `kWideSlab`, tiles of `kWideCentroids`.
+/// Hopper, depth 320 or more in slabs of `kWideSlab`, tiles of `kWideCentroids`.
 void filter_wide(const Launch& launch, const FilterArgs& args);
 /// Any depth that is a multiple of 32, tiles of 64 centroids. `half_steps` keeps to the instructions of sm_75.
 void filter_mma(const Launch& launch, const FilterArgs& args, bool half_steps);

@@ -258,7 +258,7 @@ __global__ __launch_bounds__(kThreads,
 
 template <int kGroups, int kDepth = 8>
 void launch_depth(const Launch& launch, const FilterArgs& args) {
-  if constexpr (kDepth < kNarrowDepth && 2 * kGroups * kDepth <= kFewGroupDims) {
+  if constexpr (2 * kGroups * kDepth <= kFewGroupDims) {
     if (args.format.depth > kDepth) return launch_depth<kGroups, 2 * kDepth>(launch, args);
   }
   using Chosen = Tiles<kGroups, kDepth>;

@@ -183,7 +183,7 @@ Rings choose_rings(const FilterArgs& args) {
   const int slot_bytes = static_cast<int>(sizeof(SlotHeader)) + kNarrowRows * 2 * args.rows.dims;
   const int tile_bytes = args.format.bytes();
   const int kept_for_tiles = (args.split_tiles > 4 ? 4 : 2) * tile_bytes;
-  const int row_stages = lesser(kMostStages, (kRingBytes - kept_for_tiles) / slot_bytes);
+  const int row_stages = lesser(kMostStages, greater(1, (kRingBytes - kept_for_tiles) / slot_bytes));
   return {lesser(kMostStages, (kRingBytes - row_stages * slot_bytes) / tile_bytes), row_stages, slot_bytes};
 }
 
@@ -195,15 +195,12 @@ void launch_tile(const Launch& launch, const FilterArgs& args) {
   chain(launch, filter_narrow_kernel<Tile>, {filter_grid(launch, args, kNarrowRows, 1), kThreads, shared}, args, rings);
 }
 
-template <int kCentroids>
+template <int kCentroids, int kDepth = 16>
 void launch_depth(const Launch& launch, const FilterArgs& args) {
-  switch (args.format.depth) {
-    case 16: return launch_tile<Tile<kCentroids, 16>>(launch, args);
-    case 32: return launch_tile<Tile<kCentroids, 32>>(launch, args);
-    case 64: return launch_tile<Tile<kCentroids, 64>>(launch, args);
-    case 96: return launch_tile<Tile<kCentroids, 96>>(launch, args);
-    default: return launch_tile<Tile<kCentroids, kNarrowDepth>>(launch, args);
+  if constexpr (kDepth < (kCentroids == 64 ? kNarrowDepth : kNarrowDepthOfLargeTiles)) {
+    if (args.format.depth > kDepth) return launch_depth<kCentroids, round_up(kDepth + 1, 32)>(launch, args);
   }
+  launch_tile<Tile<kCentroids, kDepth>>(launch, args);
 }
 
 }  // namespace
@@ -211,7 +208,7 @@ void launch_depth(const Launch& launch, const FilterArgs& args) {
 bool has_hopper_kernels() {
   // Compiled for anything but sm_90a, the kernel is empty.
   cudaFuncAttributes attributes = {};
-  return cudaFuncGetAttributes(&attributes, filter_narrow_kernel<Tile<128, kNarrowDepth>>) == cudaSuccess &&
+  return cudaFuncGetAttributes(&attributes, filter_narrow_kernel<Tile<64, kNarrowDepth>>) == cudaSuccess &&
          attributes.sharedSizeBytes > 0;
 }
 

@@ -4,8 +4,8 @@
 // Roles: two consumer warpgroups of 64 rows take turns on the tensor cores. A producer warpgroup gathers row slabs
 //   into one ring, in fragment order, and its first thread streams centroid slabs into another.
 // With grading, the rows' offsets are added last, because the error of so many steps grows with the size of the
-// accumulators. Barriers: if a row tile's slabs all fit in their ring, they are loaded for its first centroid tile and
-// let go of
+//   accumulators.
+// Barriers: if a row tile's slabs all fit in their ring, they are loaded for its first centroid tile and let go of
 //   in its last. Otherwise they stream again for each. A tile's biases arrive with its first slab.
 #include "assign/epilogue.cuh"
 #include "assign/fragments.cuh"

@@ -11,7 +11,7 @@ namespace {
 constexpr int kThreads = 512;
 constexpr int kRowsEach = 8;
 constexpr int kLongestSpan = 8192;
-constexpr int kBlocksAtOnce = 3;
+constexpr int kBlocksAtOnce = 4;
 
 /// Turns counts into the starts of disjoint ranges, and leaves their total after the last.
 __global__ __launch_bounds__(kThreads) void place_keys_kernel(int32_t* counters, int32_t* cursors, int32_t keys) {
@@ -31,10 +31,9 @@ __global__ __launch_bounds__(kThreads) void place_keys_kernel(int32_t* counters,
 }
 
 /// Where there are few keys, a block counts its entries in shared memory and reserves room once for each key.
-__global__ __launch_bounds__(kThreads, kBlocksAtOnce) void sort_changes_kernel(const __grid_constant__ Changes changes,
-                                                                               const ChangeKeys keys,
-                                                                               const SpanGrid grid, int32_t* cursors,
-                                                                               Entry* out) {
+__global__ __launch_bounds__(kThreads) void sort_changes_kernel(const __grid_constant__ Changes changes,
+                                                                const ChangeKeys keys, const SpanGrid grid,
+                                                                int32_t* cursors, Entry* out) {
   extern __shared__ int32_t local[];
   __shared__ RowMarks<kLongestSpan> marks;
   __shared__ int16_t changed[kLongestSpan];

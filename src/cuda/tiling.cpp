@@ -36,7 +36,7 @@ Filter choose_filter(const engine::Shape& shape, const Card& card) {
                 "the wgmma kernel needs a Hopper GPU (compute capability 9.0) and a build for sm_90a");
   }
   if (tuning.kernel == Kernel::automatic && tuning.skipping != Switch::on && tuning.centroid_splits <= 1 &&
-      shape.dims <= kernels::kNarrowDepth && few_tiles(shape) <= kernels::kFewGroups &&
+      shape.dims <= kernels::kFewGroupDims && few_tiles(shape) <= kernels::kFewGroups &&
       few_tiles(shape) * few_depth(shape) <= kernels::kFewGroupDims) {
     return Filter::few;
   }
@@ -54,7 +54,8 @@ Tiling choose_tiling(const engine::Shape& shape, const Card& card) {
   tiling.filter = choose_filter(shape, card);
   if (tiling.filter == Filter::narrow) {
     const int groups = ceil_div(shape.clusters, kernels::kGroupCentroids);
-    tiling.format = {groups % 2 == 1 && groups < 6 ? 64 : 128, shape.dims <= 16 ? 16 : round_up(shape.dims, 32), true};
+    const bool small_tiles = (groups % 2 == 1 && groups < 6) || shape.dims > kernels::kNarrowDepthOfLargeTiles;
+    tiling.format = {small_tiles ? 64 : 128, shape.dims <= 16 ? 16 : round_up(shape.dims, 32), true};
     tiling.tile_rows = kernels::kNarrowRows;
   } else if (tiling.filter == Filter::wide) {
     tiling.format = {kernels::kWideCentroids, round_up(shape.dims, kernels::kWideSlab), true};
