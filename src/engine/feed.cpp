@@ -26,14 +26,6 @@ Feed::Feed(const Context& context, const Job& job, const PlanRequest& request, c
   context.readers.set_limit(layout_.readers);
 }
 
-Feed::~Feed() {
-  context_.readers.abandon();
-  try {
-    if (sent_ahead_) context_.device.synchronize(Lane::upload);  // Its slots are about to be given away.
-  } catch (...) {  // NOLINT(bugprone-empty-catch): a failed device fails the next call too.
-  }
-}
-
 int64_t Feed::rows_in(int64_t parcel) const {
   return std::min(layout_.parcel_rows, job_.rows.rows() - first_row(parcel));
 }
@@ -57,10 +49,7 @@ Parcel Feed::in_kept(int64_t parcel) const {
 }
 
 void Feed::expect(const std::vector<int64_t>& parcels, bool another_pass) {
-  if (sent_ahead_ && (parcels.empty() || parcels.front() != sent_ahead_->parcel)) {
-    context_.device.synchronize(Lane::upload);
-    sent_ahead_.reset();
-  }
+  if (sent_ahead_ && (parcels.empty() || parcels.front() != sent_ahead_->parcel)) sent_ahead_.reset();
   unread_.clear();
   if (arrays_.host_parcel == 0) return;
   for (const int64_t parcel : parcels) {

@@ -26,7 +26,7 @@ class Feed {
   Feed(const Context& context, const Job& job, const PlanRequest& request, const RowPlan& plan, const Parcel& kept);
   Feed(const Feed&) = delete;
   Feed& operator=(const Feed&) = delete;
-  ~Feed();
+  ~Feed() { context_.readers.abandon(); }
 
   /// Names the parcels of a pass in order. With `another_pass`, the readers go on into the pass after it.
   void expect(const std::vector<int64_t>& parcels, bool another_pass);
