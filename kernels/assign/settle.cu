@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kRowsEach = 8;
-constexpr int kLongestSpan = 8192;
+constexpr int kLongestSpan = Moves::kMostRows;
 constexpr int kPairs = 1280;
 
 struct Pair {

@@ -103,7 +103,7 @@ __global__ __launch_bounds__(kSamples* kColumnsAtOnce) void choose_frames_kernel
                                 1.01F * sqrtf(centre_square),
                                 1.01F * (sqrtf(dims) * 0x1p-25F + sqrtf(2 * underflow)),
                                 underflow};
-  args.arrivals[problem] = 0;
+  args.frames.tallies[problem] = {};
 }
 
 }  // namespace

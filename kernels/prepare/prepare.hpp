@@ -5,6 +5,12 @@
 
 namespace flashkmeans::kernels {
 
+/// What the thread blocks that work on one problem's centroids add up. Zero between kernels.
+struct Tally {
+  CentroidExtremes extremes;
+  int32_t arrivals;
+};
+
 /// For each problem: the filter sees (value - centre) * scale.
 struct Frames {
   double* centres = nullptr;
@@ -12,6 +18,7 @@ struct Frames {
   uint16_t* half_centres = nullptr;  ///< The same values, if the rows go to the tensor cores as they are.
   double* scales = nullptr;
   BoundTerms* terms = nullptr;
+  Tally* tallies = nullptr;
 };
 
 struct FrameArgs {
@@ -22,7 +29,6 @@ struct FrameArgs {
   bool in_place = false;  ///< The filter reads the fp16 rows themselves, so the scale is 1.
   float accumulation = 0;
   double* origins = nullptr;
-  int32_t* arrivals = nullptr;  ///< One counter for each problem, to be zeroed.
 };
 
 void choose_frames(const Launch& launch, const FrameArgs& args);

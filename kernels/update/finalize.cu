@@ -1,8 +1,8 @@
 // New centroids from exact sums. A warp takes one cluster, and its lanes are the 32 partial sums of
 // base/distance.hpp. The last block of a problem to finish closes the iteration.
 #include "common/chain.cuh"
-#include "common/team.cuh"
-#include "update/update.hpp"
+#include "prepare/pack.cuh"
+#include "update/finalize.hpp"
 
 namespace flashkmeans::kernels {
 namespace {
@@ -19,7 +19,7 @@ __global__ __launch_bounds__(kThreads) void find_empty_kernel(const __grid_const
   const int64_t index = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   const auto problem = static_cast<int32_t>(index / args.layout.clusters);
   const auto k = static_cast<int32_t>(index % args.layout.clusters);
-  if (problem >= args.problems || k < args.frozen || args.layout.mass(sums_of(args, problem, k)) != 0) return;
+  if (problem >= args.packing.problems || k < args.frozen || args.layout.mass(sums_of(args, problem, k)) != 0) return;
   atomicCAS(reinterpret_cast<int*>(&args.status[problem].state), static_cast<int>(RunState::running),
             static_cast<int>(RunState::needs_refill));
 }
@@ -82,9 +82,10 @@ __device__ __forceinline__ void move_centroid(const FinalizeArgs& args, int32_t 
   args.terms[index] = {shift, explained};
   if (args.drifts == nullptr) return;
   // The rows' bounds know nothing of a centroid that the filter left out as a repeat.
-  const float moved = __double2float_ru(sqrt(shift) * args.scales[problem] * (1 + 0x1p-20)) +
-                      args.bound_terms[problem].absolute_residual;
-  args.drifts[index] = args.twins[index] != 0 ? INFINITY : differs ? moved : 0;
+  const Frames& frames = args.packing.frames;
+  const float moved =
+      __double2float_ru(sqrt(shift) * frames.scales[problem] * (1 + 0x1p-20)) + frames.terms[problem].absolute_residual;
+  args.drifts[index] = args.packing.twins[index] != 0 ? INFINITY : differs ? moved : 0;
 }
 
 /// `ordered_sum` of both members of `count` terms, `stride` apart, which other blocks wrote.
@@ -99,24 +100,29 @@ __device__ __forceinline__ double2 warp_ordered_sum(const double2* terms, int co
   return {lane_sum(sum.x), lane_sum(sum.y)};
 }
 
+template <bool kPacks>
 __global__ __launch_bounds__(kThreads, 2) void finalize_kernel(const __grid_constant__ FinalizeArgs args,
                                                                int problem_blocks) {
+  __shared__ CentroidExtremes extremes;
+  if (threadIdx.x == 0) extremes = {};
+  __syncthreads();
   ptx::take_turn();
   const int32_t clusters = args.layout.clusters;
   const int32_t problem = static_cast<int32_t>(blockIdx.x) / problem_blocks;
   const int warp = static_cast<int>(threadIdx.x) / kWarp;
-  if (is_passed_over(args.status, problem)) return;
+  RunStatus status = args.status[problem];
+  const int64_t changes = sums_of(args, problem, 0)[args.layout.changes_word()];
+  if (status.state != RunState::running) return;
   const int32_t k = static_cast<int32_t>(blockIdx.x) % problem_blocks * kWarps + warp;
   if (k < clusters) move_centroid(args, problem, k);
+  __syncwarp();
+  if (kPacks && k < clusters) pack_centroid(args.packing, problem, k, clusters, extremes);
   __syncthreads();
-  bool last = false;
-  if (threadIdx.x == 0) {
-    __threadfence();
-    last = atomicAdd(&args.arrivals[problem], 1) == problem_blocks - 1;
-    __threadfence();
-  }
-  if (__syncthreads_or(last) == 0) return;
+  const Frames& frames = args.packing.frames;
+  if (__syncthreads_or(threadIdx.x == 0 && arrives_last(frames.tallies[problem], extremes, problem_blocks)) == 0)
+    return;
 
+  if (threadIdx.x == kThreads - 1) close_tally(frames, problem);
   double2* terms = args.terms + int64_t{problem} * clusters;
   const int runs = ceil_div(clusters, kClusterRun);
   double2 total = {};
@@ -128,21 +134,21 @@ __global__ __launch_bounds__(kThreads, 2) void finalize_kernel(const __grid_cons
   if (warp != 0) return;
   if (runs > 1) total = warp_ordered_sum(terms, runs, kClusterRun);
   if (threadIdx.x != 0) return;
-  close_iteration(args.status[problem], args.history + int64_t{problem} * kHistoryDepth,
-                  {total.x, total.y, sums_of(args, problem, 0)[args.layout.changes_word()]}, args.max_iter);
-  args.arrivals[problem] = 0;
-  args.bound_terms[problem].centroids = {};
+  close_iteration(status, args.history + int64_t{problem} * kHistoryDepth, {total.x, total.y, changes}, args.max_iter);
+  args.status[problem] = status;
 }
 
 }  // namespace
 
 void finalize(const Launch& launch, const FinalizeArgs& args) {
+  const int32_t problems = args.packing.problems;
   if (args.halt_on_empty) {
-    const int64_t blocks = ceil_div<int64_t>(int64_t{args.problems} * args.layout.clusters, kThreads);
+    const int64_t blocks = ceil_div<int64_t>(int64_t{problems} * args.layout.clusters, kThreads);
     chain(launch, find_empty_kernel, {dim3(blocks), kThreads}, args);
   }
   const int problem_blocks = ceil_div(args.layout.clusters, kWarps);
-  chain(launch, finalize_kernel, {dim3(args.problems * problem_blocks), kThreads}, args, problem_blocks);
+  chain(launch, args.packs ? finalize_kernel<true> : finalize_kernel<false>,
+        {dim3(problems * problem_blocks), kThreads}, args, problem_blocks);
 }
 
 }  // namespace flashkmeans::kernels

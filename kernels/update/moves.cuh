@@ -47,8 +47,9 @@ class MoveLog {
   }
 
  private:
-  /// Each word counts two keys, this far apart. A span has fewer than 2^15 rows.
+  /// Each word counts two keys, this far apart.
   static constexpr int kSharedCounters = ChangeKeys::kFew / 2;
+  static_assert(Moves::kMostRows < 1 << 15);
 
   struct Move {
     int32_t row;

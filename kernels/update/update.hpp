@@ -3,7 +3,6 @@
 
 #include <cstddef>
 
-#include "assign/bound.hpp"
 #include "common/launch.hpp"
 
 namespace flashkmeans::kernels {
@@ -59,7 +58,9 @@ struct ChangeWord {
 
 /// What is done about a row that joins a cluster, as soon as its label is known.
 struct Moves {
-  static constexpr int kMostDirectRows = 256;  ///< For one thread block.
+  /// For one thread block.
+  static constexpr int kMostRows = 8192;
+  static constexpr int kMostDirectRows = 256;
 
   SumLayout layout;
   int64_t* sums = nullptr;  ///< Null: nothing. Otherwise its change counter counts the rows that leave a cluster.
@@ -100,28 +101,5 @@ void sum_entries(const Launch& launch, const RowBlock& rows, Entries entries, co
                  const RunStatus* status, int64_t* sums);
 
 void add_words(const Launch& launch, int64_t* to, const int64_t* from, int64_t count);
-
-struct FinalizeArgs {
-  int32_t problems = 1;
-  SumLayout layout;
-  const int64_t* sums = nullptr;
-  double* centroids = nullptr;
-  const double* origins = nullptr;
-  bool unit = false;
-  int32_t frozen = 0;
-  int32_t max_iter = 0;
-  bool halt_on_empty = false;
-  RunStatus* status = nullptr;
-  IterationRecord* history = nullptr;
-
-  double2* terms = nullptr;           ///< Scratch: each cluster's shift and explained scatter.
-  int32_t* arrivals = nullptr;        ///< For each problem; zero before and after.
-  BoundTerms* bound_terms = nullptr;  ///< Their centroid extremes are reset.
-  const double* scales = nullptr;
-  const int32_t* twins = nullptr;
-  float* drifts = nullptr;  ///< If not null, receives at least each centroid's movement, in the filter's frame.
-};
-
-void finalize(const Launch& launch, const FinalizeArgs& args);
 
 }  // namespace flashkmeans::kernels

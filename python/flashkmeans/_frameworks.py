@@ -54,13 +54,17 @@ class NumPy:
 class PyTorch(NumPy):
     def __init__(self, torch: Any) -> None:
         self._torch = torch
+        # What Triton asks. It is not public, but several times quicker than making a Stream.
+        self._raw_stream = getattr(
+            torch._C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
+        )
 
     def export(self, array: Array) -> object:
         # Tensor.__dlpack__ is several times slower, only to order streams, and we work on the tensor's own.
-        return self._torch.utils.dlpack.to_dlpack(array.detach().resolve_neg())
+        return self._torch.utils.dlpack.to_dlpack(array.detach().resolve_neg() if array.requires_grad or array.is_neg() else array)
 
     def stream(self, like: Array) -> int:
-        return int(self._torch.cuda.current_stream(like.get_device()).cuda_stream)
+        return int(self._raw_stream(like.get_device()))
 
     def synchronize(self, like: Array) -> None:
         self._torch.cuda.current_stream(like.get_device()).synchronize()

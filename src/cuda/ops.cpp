@@ -4,6 +4,7 @@
 #include "base/trace.hpp"
 #include "cuda/workspace.hpp"
 #include "seed/greedy.hpp"
+#include "update/finalize.hpp"
 
 namespace flashkmeans::gpu {
 namespace {
@@ -29,7 +30,7 @@ class ModelSteps {
 
   void begin(const RowBlock& rows) const {
     kernels::choose_frames(launch_, {rows, space_.frames, shape_.metric == Metric::l2, shape_.metric == Metric::cosine,
-                                     tiling_.in_place, tiling_.accumulation, model_.origins, space_.arrivals});
+                                     tiling_.in_place, tiling_.accumulation, model_.origins});
     if (space_.skip_plan != nullptr)
       check(cudaMemsetAsync(space_.skip_plan, 0, sizeof(kernels::SkipPlan), launch_.stream), "starting a run");
   }
@@ -41,19 +42,7 @@ class ModelSteps {
   }
 
   void prepare_centroids(Visit visit) const {
-    if (visit == Visit::first) {  // Otherwise `finalize` has cleared them.
-      check(cudaMemset2DAsync(space_.frames.terms, sizeof(kernels::BoundTerms), 0, sizeof(kernels::CentroidExtremes),
-                              shape_.problems, launch_.stream),
-            "preparing centroids");
-    }
-    kernels::PackArgs args = pack_args(space_.tiles, tiling_.problem_tiles);
-    args.rounded = space_.rounded;
-    args.floats = space_.float_centroids;
-    args.sizes = space_.grading.sizes;
-    args.twin_table = space_.twin_table;
-    args.twin_slots = space_.twin_slots;
-    args.twins = space_.twins;
-    kernels::pack_centroids(launch_, args);
+    if (visit == Visit::first || !tiling_.finalize_packs) kernels::pack_centroids(launch_, all_centroids());
   }
 
   void assign(const Block& block, Visit visit, const SumLayout& layout, int64_t* sums) const {
@@ -69,10 +58,9 @@ class ModelSteps {
   }
 
   void finalize(const engine::UpdateRule& rule, const int64_t* sums) const {
-    kernels::finalize(
-        launch_, {shape_.problems, rule.layout, sums, model_.centroids, model_.origins, shape_.metric != Metric::l2,
-                  rule.frozen, rule.max_iter, rule.halt_on_empty, model_.status, rule.history, space_.cluster_terms,
-                  space_.arrivals, space_.frames.terms, space_.frames.scales, space_.twins, space_.drifts});
+    kernels::finalize(launch_, {rule.layout, sums, model_.centroids, model_.origins, shape_.metric != Metric::l2,
+                                rule.frozen, rule.max_iter, rule.halt_on_empty, model_.status, rule.history,
+                                space_.cluster_terms, space_.drifts, all_centroids(), tiling_.finalize_packs});
   }
 
  private:
@@ -122,6 +110,17 @@ class ModelSteps {
   [[nodiscard]] kernels::PackArgs pack_args(std::byte* tiles, int32_t problem_tiles) const {
     return {model_.centroids, shape_.problems,  shape_.clusters, shape_.dims,   model_.status,
             space_.frames,    tiling_.in_place, tiling_.format,  problem_tiles, tiles};
+  }
+
+  [[nodiscard]] kernels::PackArgs all_centroids() const {
+    kernels::PackArgs args = pack_args(space_.tiles, tiling_.problem_tiles);
+    args.rounded = space_.rounded;
+    args.floats = space_.float_centroids;
+    args.sizes = space_.grading.sizes;
+    args.twin_table = space_.twin_table;
+    args.twin_slots = space_.twin_slots;
+    args.twins = space_.twins;
+    return args;
   }
 
   [[nodiscard]] kernels::FilterArgs filter_args(const Block& block, const std::byte* tiles, int32_t problem_tiles,

@@ -82,6 +82,7 @@ Tiling choose_tiling(const engine::Shape& shape, const Card& card) {
         std::min(ceil_div(tiling.problem_tiles, 2), most_split_tiles(tiling)) * tiling.format.centroids;
   }
   tiling.finds_twins = work >= kLargeWork || tiling.most_movers > 0;
+  tiling.finalize_packs = !tiling.finds_twins && !tiling.grades;
   // Where there are few rows or dimensions, a second round costs more than the halved reading saves.
   tiling.settles_in_float = shape.dims > 16 && (shape.rows * shape.dims >= kManyValues || tiling.most_movers > 0);
   tiling.pairs_changes =

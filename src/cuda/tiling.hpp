@@ -24,6 +24,7 @@ struct Tiling {
   bool finds_twins = false;
   bool settles_in_float = false;
   bool grades = false;
+  bool finalize_packs = false;
   bool pairs_changes = false;  ///< As in `ChangeKeys`.
   int32_t most_movers = 0;     ///< 0 if rows are never skipped.
 };

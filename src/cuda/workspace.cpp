@@ -11,15 +11,14 @@ Workspace::Workspace(const engine::Shape& shape, const Tiling& tiling, void* mem
   const int64_t problems = shape.problems;
   const int64_t clusters = problems * shape.clusters;
   const int64_t slots = finding_slots(shape, tiling);
-  frames = {arena.take<double>(problems * shape.dims), arena.take<float>(problems * shape.dims),
+  frames = {arena.take<double>(problems * shape.dims),   arena.take<float>(problems * shape.dims),
             arena.take<uint16_t>(problems * shape.dims), arena.take<double>(problems),
-            arena.take<kernels::BoundTerms>(problems)};
+            arena.take<kernels::BoundTerms>(problems),   arena.take<kernels::Tally>(problems)};
   tiles = arena.take<std::byte>(problems * tiling.problem_tiles * tiling.format.bytes());
   if (tiling.grades) {
     grading = {arena.take<kernels::CentroidSize>(problems * tiling.problem_tiles * tiling.format.centroids),
                arena.take<float>(problems)};
   }
-  arrivals = arena.take<int32_t>(problems);
   if (shape.iterates) {
     cluster_terms = arena.take<double2>(clusters);
     change_keys = problems * kernels::ChangeKeys{shape.clusters, tiling.pairs_changes}.per_problem();

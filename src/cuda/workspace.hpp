@@ -14,7 +14,6 @@ struct Workspace {
   std::byte* tiles = nullptr;
   kernels::Grading grading;
   double2* cluster_terms = nullptr;
-  int32_t* arrivals = nullptr;
   int64_t change_keys = 0;  ///< That the counters and cursors have room for.
   int32_t* counters = nullptr;
   int32_t* cursors = nullptr;

@@ -81,9 +81,8 @@ int Lloyd::iterations_left() const {
 }
 
 const int64_t* Lloyd::last_sums() const {
-  if (passes_ == 0) return nullptr;
-  if (!uses_totals_) return persistent_.get();
-  return job_.problems == 1 ? totals_.get() : nullptr;
+  if (passes_ == 0 || !keeps_last_sums()) return nullptr;
+  return uses_totals_ ? totals_.get() : persistent_.get();
 }
 
 void Lloyd::start(const Checkpoint& checkpoint) {
@@ -129,24 +128,31 @@ void Lloyd::upload_status() {
   context_.device.copy(model_.records().status, status_out_.get(), job_.problems * sizeof(RunStatus), Lane::compute);
 }
 
-void Lloyd::run(const std::function<void()>& save) {
+bool Lloyd::run(const std::function<void()>& save, const std::function<void()>& hand_over) {
   const TraceRange range("iterate");
   Monitor& monitor = context_.monitor;
   const bool runs_ahead =
       !context_.device.is_host() && !uses_totals_ && store_.layout().kept_rows == store_.rows() && !keeps_before_last();
+  bool handed_over = false;
   since_iteration_.lap();
   while (any_in(RunState::running)) {
     const bool pausing = monitor.checkpoint_due() || any_in(RunState::needs_refill);
     if (polls_.empty()) enqueue(runs_ahead && !pausing ? iterations_per_poll(expected_seconds_) : 1);
     if (runs_ahead && !pausing && polls_.size() < kPolls) enqueue(iterations_per_poll(expected_seconds_));
+    if (hand_over && !handed_over && !pausing && iterations_left() <= 0) {
+      hand_over();
+      handed_over = true;
+    }
     read_poll();
     if (any_in(RunState::needs_refill)) {
+      handed_over = false;
       while (!polls_.empty()) read_poll();
       refill_halted();
     }
     if (polls_.empty() && monitor.checkpoint_due()) save();
     monitor.report();
   }
+  return handed_over;
 }
 
 void Lloyd::enqueue(int iterations) {

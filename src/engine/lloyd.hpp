@@ -17,7 +17,9 @@ class Lloyd {
   /// Begins a run from the model's centroids, or from the checkpoint's if it has any.
   void start(const Checkpoint& checkpoint);
   /// Iterates until every problem has stopped. `save` is called between iterations when a checkpoint is due.
-  void run(const std::function<void()>& save);
+  /// `hand_over`, if given, enqueues copies of the outcome. It may be called behind the last iteration that is allowed,
+  /// before the wait for it. Returns whether that happened and nothing has changed since.
+  bool run(const std::function<void()>& save, const std::function<void()>& hand_over);
   /// Describes the last finished iteration, also after a pass was cut short.
   void describe(Checkpoint& checkpoint);
 
@@ -26,7 +28,9 @@ class Lloyd {
   [[nodiscard]] bool has_labels() const { return passes_ > 0; }
   /// The centroids before their last move, if the labels may have to be made again from them.
   [[nodiscard]] double* centroids_before_last() const { return before_last_.get(); }
-  /// The sums of the last iteration, if they are at hand for all problems.
+  /// Whether all problems have the sums of their last iteration at hand.
+  [[nodiscard]] bool keeps_last_sums() const { return !uses_totals_ || job_.problems == 1; }
+  /// Those sums, if they do and there has been one.
   [[nodiscard]] const int64_t* last_sums() const;
 
  private:

@@ -85,7 +85,8 @@ class Ops {
   /// With `inspection`, also adds the rows to it and to `scatter`, which has one entry for each problem.
   virtual void prepare_rows(const Model& model, const Block& block, Inspection* inspection, Scatter* scatter) = 0;
 
-  /// Needed before `assign` whenever the centroids have changed. `again`: by one `finalize` and nothing else.
+  /// Needed before `assign` whenever the centroids have changed. `again`: they were the last to be prepared, and
+  /// only one `finalize` has changed them since.
   virtual void prepare_centroids(const Model& model, Visit visit) = 0;
 
   /// Labels the block. With `sums`, a first visit adds every row to its cluster, and a later one moves the rows whose

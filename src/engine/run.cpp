@@ -70,10 +70,7 @@ class Run {
     }
     const Targets& targets = job_.targets;
     if (targets.order) group_on_device(context_, job_, store_);
-    if (targets.centroids) {
-      context_.device.copy(targets.centroids.data, model_.centroids(), job_.centroid_values() * sizeof(double),
-                           Lane::compute);
-    }
+    if (!handed_over_) copy_centroids();
     if (targets.summaries != nullptr) std::move(summaries_.begin(), summaries_.end(), targets.summaries);
     context_.device.synchronize(Lane::compute);
     return findings_.fingerprint;
@@ -136,7 +133,24 @@ class Run {
     lloyd_->start(standing_);
     run_is_live_ = true;
     monitor_.enter(Phase::iterating);
-    lloyd_->run([this] { save(); });
+    std::function<void()> hand_over;
+    if (hands_over_early())
+      hand_over = [this] {
+        copy_counts(context_, job_, findings_.sums, lloyd_->last_sums());
+        copy_centroids();
+      };
+    handed_over_ = lloyd_->run([this] { save(); }, hand_over);
+  }
+
+  /// Without a last pass, these copies would be all that the device has left to do, after waiting for the host.
+  [[nodiscard]] bool hands_over_early() const {
+    return job_.runs() == 1 && !job_.relabels() && !context_.device.is_host() && job_.targets.centroids.at_hand &&
+           job_.targets.counts.at_hand && lloyd_->keeps_last_sums();
+  }
+
+  void copy_centroids() {
+    if (const Target<double>& target = job_.targets.centroids)
+      context_.device.copy(target.data, model_.centroids(), job_.centroid_values() * sizeof(double), Lane::compute);
   }
 
   void keep_if_best() {
@@ -181,7 +195,7 @@ class Run {
     if (lloyd_->has_labels()) task.tracked.reset();
     for (int32_t problem = 0; problem < job_.problems; ++problem) task.inertia |= !inertia_is_known(problem);
     task.counts = task.inertia || lloyd_->last_sums() == nullptr;
-    if (!task.counts) copy_counts(context_, job_, findings_.sums, lloyd_->last_sums());
+    if (!task.counts && !handed_over_) copy_counts(context_, job_, findings_.sums, lloyd_->last_sums());
     const std::vector<double> measured = label(task);
     for (int32_t problem = 0; problem < job_.problems; ++problem) {
       Summary& summary = summaries_[problem];
@@ -221,6 +235,7 @@ class Run {
   std::vector<Summary> summaries_;  ///< With several runs, of the best so far.
   Checkpoint standing_;             ///< Where the call stands, but for the progress of a live run.
   bool run_is_live_ = false;
+  bool handed_over_ = false;  ///< The final centroids and counts are on their way to the targets.
 };
 
 }  // namespace

@@ -272,6 +272,29 @@ TEST(Scheduler, ARepeatedCallOnTheDeviceAllocatesNothingAndWaitsThreeTimes) {
   expect_same(got, Rig().fit(source, options));
 }
 
+TEST(Scheduler, OutputsOnTheDeviceFollowRefillsOfTheLastIterations) {
+  int refilled_last = 0;
+  for (int seed = 0; seed < 40; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    Problem problem{.rows = blobs(600, 2, 1, random), .start = {}, .max_iter = 1 + seed % 4};
+    problem.start = Matrix(2, {problem.rows[0], problem.rows[3]});
+    if (seed % 3 != 0) problem.start.values[0] = 1e6;  // No row joins it.
+    Options options = options_of(problem);
+    options.empty = EmptyClusters::farthest;
+    options.relabel = false;
+    std::vector<double> centroids(6);
+    std::vector<int64_t> counts(3);
+    Rig rig({}, 1, seed);
+    rig.fit(problem.rows.view(), options, {Location::device, rig.lend(centroids), rig.lend(counts)});
+    const Result want = Rig().fit(problem.rows.view(), options);
+    EXPECT_EQ(centroids, want.centroids);
+    EXPECT_EQ(counts, want.counts);
+    refilled_last += want.problems[0].history.back().refilled > 0 ? 1 : 0;
+  }
+  EXPECT_GT(refilled_last, 0);
+}
+
 TEST(Scheduler, LongRunsOfShortIterationsAreReplayed) {
   Random random(4);
   Problem problem{.rows = blobs(6000, 2, 1, random), .start = {}, .max_iter = 300};

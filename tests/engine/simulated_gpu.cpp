@@ -210,6 +210,7 @@ class SimulatedOps final : public Ops {
   void begin(const Model& model, const RowBlock& rows) override {
     defer({model.workspace, model.origins, rows.values}, [=, this] {
       models_[model.workspace] = {++epoch_, std::vector<int64_t>(model.shape.problems),
+                                  std::vector<uint64_t>(model.shape.problems),
                                   std::vector<uint64_t>(model.shape.problems)};
       ops_.begin(model, rows);
     });
@@ -227,7 +228,11 @@ class SimulatedOps final : public Ops {
     defer({model.centroids}, [=, this] {
       ops_.prepare_centroids(model, visit);
       for (int32_t problem = 0; problem < model.shape.problems; ++problem) {
-        if (is_running(model, problem)) models_.at(model.workspace).prepared[problem] = hash_centroids(model, problem);
+        if (!is_running(model, problem)) continue;
+        Notes& notes = models_.at(model.workspace);
+        const uint64_t hash = hash_centroids(model, problem);
+        gpu_.require(visit == Visit::first || notes.moved_to[problem] == hash, "other centroids were prepared last");
+        notes.prepared[problem] = notes.moved_to[problem] = hash;
       }
     });
   }
@@ -253,8 +258,12 @@ class SimulatedOps final : public Ops {
     defer({model.status, rule.history, sums}, [=, this] {
       const std::vector<RunStatus> before(model.status, model.status + model.shape.problems);
       ops_.finalize(model, rule, sums);
-      for (int32_t problem = 0; problem < model.shape.problems; ++problem)
-        models_.at(model.workspace).moves[problem] += model.status[problem].iterations - before[problem].iterations;
+      Notes& notes = models_.at(model.workspace);
+      for (int32_t problem = 0; problem < model.shape.problems; ++problem) {
+        if (model.status[problem].iterations == before[problem].iterations) continue;
+        ++notes.moves[problem];
+        notes.moved_to[problem] = hash_centroids(model, problem);
+      }
     });
   }
 
@@ -305,6 +314,7 @@ class SimulatedOps final : public Ops {
     uint64_t epoch = 0;
     std::vector<int64_t> moves;
     std::vector<uint64_t> prepared;
+    std::vector<uint64_t> moved_to;  ///< What `finalize` has made of the prepared centroids.
   };
 
   static bool is_running(const Model& model, int32_t problem) {
