@@ -1,6 +1,8 @@
 // Rounds a centroid to fp16 and packs it into the filter's tiles.
 #pragma once
 
+#include <cuda/atomic>
+
 #include "common/team.cuh"
 #include "prepare/prepare.hpp"
 
@@ -137,10 +139,8 @@ __device__ __forceinline__ bool arrives_last(Tally& tally, const CentroidExtreme
   if (extremes.residual > 0) raise(tally.extremes.residual, extremes.residual);
   if (extremes.relative_residual > 0) raise(tally.extremes.relative_residual, extremes.relative_residual);
   if (extremes.any_far > 0) raise(tally.extremes.any_far, extremes.any_far);
-  __threadfence();
-  const bool last = atomicAdd(&tally.arrivals, 1) == blocks - 1;
-  __threadfence();
-  return last;
+  return cuda::atomic_ref<int32_t, cuda::thread_scope_device>(tally.arrivals)
+             .fetch_add(1, cuda::memory_order_acq_rel) == blocks - 1;
 }
 
 /// By one thread of the last block.

@@ -33,16 +33,19 @@ __device__ __forceinline__ double round_two(const FixedPoint& format, int64_t lo
   return ldexp(fma(top, 0x1p53, bottom), format.lowest);
 }
 
+/// Plain sums have no weights and at most two limbs, and give centroids of any length. Their code is far shorter.
+template <bool kPlain>
 __device__ __forceinline__ void move_centroid(const FinalizeArgs& args, int32_t problem, int32_t k) {
   const SumLayout& layout = args.layout;
   const int64_t index = int64_t{problem} * layout.clusters + k;
   const int64_t* sums = sums_of(args, problem, k);
   const double* origin = args.origins + int64_t{problem} * layout.dims;
   double* centroid = args.centroids + index * layout.dims;
-  const double mass = layout.mass(sums);
+  const double mass = kPlain ? static_cast<double>(sums[layout.count_word()]) : layout.mass(sums);
+  const bool unit = !kPlain && args.unit;
   const auto mean_at = [&](int j) { return round_exact(layout.values, sums + j, layout.dims) / mass; };
   const bool moves = mass != 0 && k >= args.frozen;
-  const double divisor = moves && args.unit ? warp_unit_divisor(layout.dims, mean_at) : 1.0;
+  const double divisor = moves && unit ? warp_unit_divisor(layout.dims, mean_at) : 1.0;
   const auto add_square = [](double& sum, double difference) { sum = fma(difference, difference, sum); };
   double shift = 0;
   double from_origin = 0;
@@ -66,8 +69,8 @@ __device__ __forceinline__ void move_centroid(const FinalizeArgs& args, int32_t 
       const int j = first + i * kWarp;
       if (mass == 0 || j >= layout.dims) break;
       const double mean =
-          layout.values.limbs <= 2 ? round_two(layout.values, limbs[i][0], limbs[i][1]) / mass : mean_at(j);
-      const double fresh = !moves ? olds[i] : args.unit ? mean / divisor : mean;
+          kPlain || layout.values.limbs <= 2 ? round_two(layout.values, limbs[i][0], limbs[i][1]) / mass : mean_at(j);
+      const double fresh = !moves ? olds[i] : unit ? mean / divisor : mean;
       add_square(shift, fresh - olds[i]);
       add_square(from_origin, mean - starts[i]);
       add_square(from_centroid, mean - fresh);
@@ -100,23 +103,30 @@ __device__ __forceinline__ double2 warp_ordered_sum(const double2* terms, int co
   return {lane_sum(sum.x), lane_sum(sum.y)};
 }
 
-template <bool kPacks>
+template <bool kPlain>
 __global__ __launch_bounds__(kThreads, 2) void finalize_kernel(const __grid_constant__ FinalizeArgs args,
                                                                int problem_blocks) {
   __shared__ CentroidExtremes extremes;
   if (threadIdx.x == 0) extremes = {};
   __syncthreads();
-  ptx::take_turn();
   const int32_t clusters = args.layout.clusters;
   const int32_t problem = static_cast<int32_t>(blockIdx.x) / problem_blocks;
   const int warp = static_cast<int>(threadIdx.x) / kWarp;
+  const int32_t k = static_cast<int32_t>(blockIdx.x) % problem_blocks * kWarps + warp;
+  ptx::take_turn();
   RunStatus status = args.status[problem];
   const int64_t changes = sums_of(args, problem, 0)[args.layout.changes_word()];
   if (status.state != RunState::running) return;
-  const int32_t k = static_cast<int32_t>(blockIdx.x) % problem_blocks * kWarps + warp;
-  if (k < clusters) move_centroid(args, problem, k);
+  if (k < clusters) move_centroid<kPlain>(args, problem, k);
   __syncwarp();
-  if (kPacks && k < clusters) pack_centroid(args.packing, problem, k, clusters, extremes);
+  if (args.packs && k < clusters) {
+    PackArgs packing = args.packing;  // Spelling out what it lacks removes the code for that.
+    packing.twin_table = nullptr;
+    packing.rounded = nullptr;
+    packing.sizes = nullptr;
+    packing.plan = nullptr;
+    pack_centroid(packing, problem, k, clusters, extremes);
+  }
   __syncthreads();
   const Frames& frames = args.packing.frames;
   if (__syncthreads_or(threadIdx.x == 0 && arrives_last(frames.tallies[problem], extremes, problem_blocks)) == 0)
@@ -147,8 +157,9 @@ void finalize(const Launch& launch, const FinalizeArgs& args) {
     chain(launch, find_empty_kernel, {dim3(blocks), kThreads}, args);
   }
   const int problem_blocks = ceil_div(args.layout.clusters, kWarps);
-  chain(launch, args.packs ? finalize_kernel<true> : finalize_kernel<false>,
-        {dim3(problems * problem_blocks), kThreads}, args, problem_blocks);
+  const bool plain = args.layout.values.limbs <= 2 && args.layout.weights.limbs == 0 && !args.unit;
+  chain(launch, plain ? finalize_kernel<true> : finalize_kernel<false>, {dim3(problems * problem_blocks), kThreads},
+        args, problem_blocks);
 }
 
 }  // namespace flashkmeans::kernels
