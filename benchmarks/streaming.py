@@ -62,6 +62,8 @@ class Case:
 
 _BILLION = Case("billion-file", 10**9, 32, "uint8", 256, 8 * G, 8 * G, target="30 GB/s")
 _SMALL_BUDGETS = replace(_BILLION, device_memory=G // 2, host_memory=G // 2, stored_rows=10**9, target="")
+_TIGHT_BUDGETS = replace(_SMALL_BUDGETS, device_memory=G // 8, host_memory=G // 8)
+_DEFAULT_BUDGETS = replace(_SMALL_BUDGETS, device_memory=0, host_memory=0)
 CASES = [
     Case("paper-billion", 10**9, 128, "float16", 32768, iterations=2, stored_rows=10**7, target="16 s"),
     _BILLION,
@@ -69,6 +71,10 @@ CASES = [
     replace(_SMALL_BUDGETS, name="scaling-1e8", rows=10**8),
     replace(_SMALL_BUDGETS, name="scaling-3e8", rows=3 * 10**8),
     replace(_SMALL_BUDGETS, name="scaling-1e9"),
+    replace(_TIGHT_BUDGETS, name="tight-1e8", rows=10**8),
+    replace(_TIGHT_BUDGETS, name="tight-1e9"),
+    replace(_DEFAULT_BUDGETS, name="default-1e8", rows=10**8),
+    replace(_DEFAULT_BUDGETS, name="default-1e9"),
     Case("half-resident", 64 * M, 128, "float16", 1024, 10 * G, iterations=10, peers=True, target="1.7x kmeans_largeN"),
     Case("column-chunks", 32 * M, 128, "float32", 1024, 2 * G, 4 * G, chunked=True, target="10 GB/s"),
     # The shard's length is odd, so that a row number that wraps at 2^31 lands on another row.
