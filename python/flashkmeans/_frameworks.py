@@ -60,8 +60,10 @@ class PyTorch(NumPy):
         )
 
     def export(self, array: Array) -> object:
+        if array.requires_grad or array.is_neg():
+            array = array.detach().resolve_neg()
         # Tensor.__dlpack__ is several times slower, only to order streams, and we work on the tensor's own.
-        return self._torch.utils.dlpack.to_dlpack(array.detach().resolve_neg() if array.requires_grad or array.is_neg() else array)
+        return self._torch.utils.dlpack.to_dlpack(array)
 
     def stream(self, like: Array) -> int:
         return int(self._raw_stream(like.get_device()))
