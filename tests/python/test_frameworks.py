@@ -89,6 +89,11 @@ def test_tensors_that_need_gradients(x):
     assert_same(flashkmeans.fit(torch.nn.Parameter(torch.tensor(x)), 5), on_cpu(x, 5))
 
 
+def test_tensors_that_are_negated_lazily(x):
+    torch = pytest.importorskip("torch")
+    assert_same(flashkmeans.fit(torch._neg_view(torch.tensor(x)), 5), on_cpu(-x, 5))
+
+
 def test_any_dlpack_producer_on_the_host(x):
     class Producer:
         __dlpack__ = staticmethod(x.__dlpack__)
