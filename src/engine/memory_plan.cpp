@@ -11,7 +11,8 @@ constexpr int64_t kMiB = int64_t{1} << 20;
 constexpr int64_t kSmallestParcel = 4 * kMiB;
 constexpr int64_t kLargestParcel = 64 * kMiB;
 constexpr int64_t kReadBytes = 2 * kMiB;
-/// A ring of such parcels stays in the CPU's cache, which speeds up plain copies. Reading a file gains nothing from it.
+/// For pageable rows that are copied once: a ring of such parcels is quick to pin, and stays in the CPU's cache.
+/// It is too short to keep the bus busy in an iteration, and reading a file gains nothing from it.
 constexpr int64_t kCopiedParcel = 8 * kMiB;
 constexpr int64_t kCopyBytes = kMiB / 2;
 /// A parcel that is computed on alone needs about this many rows to fill a GPU.
@@ -86,22 +87,24 @@ class Planner {
   }
 
   /// Parcels, ring and readers. They take a quarter of the host's budget, or most of it to read whole chunks.
-  [[nodiscard]] Layout reading(int64_t most_rows, int64_t rows_to_fill) const {
+  [[nodiscard]] Layout reading(int64_t most_rows, bool keeps_all) const {
     Layout layout;
     const bool copies = request_.values == Supply::pageable;
+    const bool short_ring = copies && (keeps_all || !request_.iterates);
+    const int64_t filling = keeps_all ? 0 : kRowsToFillADevice;
     layout.return_rows = std::min({rows_, kMostReturnRows, std::max(fewest_, budget_.host / 4096)});
     const int64_t row_bytes = request_.row_bytes + (travels(request_.weights) ? kDouble : 0);
     const int64_t chunk = std::min(request_.preferred_rows, rows_);
     const int64_t allowance = chunk * row_bytes > kReadBytes ? budget_.host / 8 * 5 : budget_.host / 4;
     const int64_t largest =
-        copies ? std::clamp(rows_to_fill * row_bytes, kCopiedParcel, kLargestParcel) : kLargestParcel;
+        short_ring ? std::clamp(filling * row_bytes, kCopiedParcel, kLargestParcel) : kLargestParcel;
     const int64_t wanted = std::clamp(rows_ * row_bytes / 16, kSmallestParcel, largest) / row_bytes;
     const int64_t affordable = std::min({allowance / 3 / row_bytes, most_rows, int64_t{kMaxBlockRows}});
     int64_t parcel = std::max(fewest_, std::min(std::max(wanted, chunk), affordable));
     parcel = round_down(parcel, chunk > 1 && chunk <= parcel ? chunk : kRowMultiple);
     layout.parcel_rows = parcel = forced_ > 0 && !request_.one_block ? forced_ : std::min(parcel, rows_);
     layout.read_rows =
-        std::min(parcel, round_up(std::max<int64_t>(1, (copies ? kCopyBytes : kReadBytes) / row_bytes), chunk));
+        std::min(parcel, round_up(std::max<int64_t>(1, (short_ring ? kCopyBytes : kReadBytes) / row_bytes), chunk));
 
     const int64_t slots = 3 + ceil_div<int64_t>(request_.threads, ceil_div(parcel, layout.read_rows));
     const int64_t room = allowance / (parcel * row_bytes);
@@ -121,7 +124,7 @@ class Planner {
   }
 
   [[nodiscard]] std::optional<RowPlan> keep_all() const {
-    Layout layout = reading(rows_, 0);
+    Layout layout = reading(rows_, true);
     layout.kept_rows = layout.tracked_rows = request_.rows;
     for (int64_t most = best_; most >= std::max(fewest_, forced_ > 0 ? forced_ : best_ / 16); most /= 2) {
       layout.block_rows = even_block(most);
@@ -143,7 +146,7 @@ class Planner {
   /// The largest pipeline that leaves a good part of the budget to kept rows.
   [[nodiscard]] RowPlan pipeline(const RowPlan& least) const {
     for (int64_t most = std::min<int64_t>(rows_, kMaxBlockRows); most >= fewest_; most /= 2) {
-      Layout layout = reading(most, kRowsToFillADevice);
+      Layout layout = reading(most, false);
       if (!request_.has_parcels()) layout.parcel_rows = layout.block_rows = even_block(std::min(best_, most));
       // Two slots take turns. The bus fills the others while a kept block is computed, which sets that block's size.
       const bool alternates = request_.has_parcels() && request_.iterates && !request_.on_cpu;
