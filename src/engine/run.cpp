@@ -144,7 +144,7 @@ class Run {
 
   /// Without a last pass, these copies would be all that the device has left to do, after waiting for the host.
   [[nodiscard]] bool hands_over_early() const {
-    return job_.runs() == 1 && !job_.relabels() && !context_.device.is_host() && job_.targets.centroids.at_hand &&
+    return !job_.relabels() && !context_.device.is_host() && job_.targets.centroids.at_hand &&
            job_.targets.counts.at_hand && lloyd_->keeps_last_sums();
   }
 
