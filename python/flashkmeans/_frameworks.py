@@ -54,7 +54,7 @@ class NumPy:
 class PyTorch(NumPy):
     def __init__(self, torch: Any) -> None:
         self._torch = torch
-        # What Triton asks. It is not public, but several times quicker than making a Stream.
+        # It is not public, but spares each call the making of a Stream.
         self._raw_stream = getattr(
             torch._C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
         )
