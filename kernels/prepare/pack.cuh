@@ -1,10 +1,9 @@
 // Rounds a centroid to fp16 and packs it into the filter's tiles.
 #pragma once
 
-#include <cuda/atomic>
-
 #include "common/team.cuh"
 #include "prepare/prepare.hpp"
+#include "prepare/tally.cuh"
 
 namespace flashkmeans::kernels {
 
@@ -42,10 +41,6 @@ __device__ __forceinline__ void exclude_twins(const PackArgs& args, int32_t prob
     args.twins[int64_t{problem} * args.clusters + later] = 1;
     return;
   }
-}
-
-__device__ __forceinline__ void raise(float& maximum, float value) {
-  atomicMax(reinterpret_cast<int*>(&maximum), __float_as_int(value));
 }
 
 /// By a whole warp. Places from `count` on are padding. `extremes` are the thread block's.
@@ -131,23 +126,6 @@ __device__ __forceinline__ void pack_centroid(const PackArgs& args, int32_t prob
     }
   }
   if (present && args.twin_table != nullptr) exclude_twins(args, problem, k, lane_sum(hash));
-}
-
-/// One thread of each of a problem's blocks calls it, after a barrier. The last then sees what all of them wrote.
-__device__ __forceinline__ bool arrives_last(Tally& tally, const CentroidExtremes& extremes, int blocks) {
-  if (extremes.norm > 0) raise(tally.extremes.norm, extremes.norm);
-  if (extremes.residual > 0) raise(tally.extremes.residual, extremes.residual);
-  if (extremes.relative_residual > 0) raise(tally.extremes.relative_residual, extremes.relative_residual);
-  if (extremes.any_far > 0) raise(tally.extremes.any_far, extremes.any_far);
-  return cuda::atomic_ref<int32_t, cuda::thread_scope_device>(tally.arrivals)
-             .fetch_add(1, cuda::memory_order_acq_rel) == blocks - 1;
-}
-
-/// By one thread of the last block.
-__device__ __forceinline__ void close_tally(const Frames& frames, int32_t problem) {
-  Tally& tally = frames.tallies[problem];
-  frames.terms[problem].centroids = bits_as<CentroidExtremes>(__ldcg(reinterpret_cast<const float4*>(&tally.extremes)));
-  tally = {};
 }
 
 }  // namespace flashkmeans::kernels

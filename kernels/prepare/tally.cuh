@@ -1,0 +1,31 @@
+// Gathers the centroids' extremes across the thread blocks of one problem.
+#pragma once
+
+#include <cuda/atomic>
+
+#include "prepare/prepare.hpp"
+
+namespace flashkmeans::kernels {
+
+__device__ __forceinline__ void raise(float& maximum, float value) {
+  atomicMax(reinterpret_cast<int*>(&maximum), __float_as_int(value));
+}
+
+/// One thread of each of a problem's blocks calls it, after a barrier. The last then sees what all of them wrote.
+__device__ __forceinline__ bool arrives_last(Tally& tally, const CentroidExtremes& extremes, int blocks) {
+  if (extremes.norm > 0) raise(tally.extremes.norm, extremes.norm);
+  if (extremes.residual > 0) raise(tally.extremes.residual, extremes.residual);
+  if (extremes.relative_residual > 0) raise(tally.extremes.relative_residual, extremes.relative_residual);
+  if (extremes.any_far > 0) raise(tally.extremes.any_far, extremes.any_far);
+  return cuda::atomic_ref<int32_t, cuda::thread_scope_device>(tally.arrivals)
+             .fetch_add(1, cuda::memory_order_acq_rel) == blocks - 1;
+}
+
+/// By one thread of the last block.
+__device__ __forceinline__ void close_tally(const Frames& frames, int32_t problem) {
+  Tally& tally = frames.tallies[problem];
+  frames.terms[problem].centroids = bits_as<CentroidExtremes>(__ldcg(reinterpret_cast<const float4*>(&tally.extremes)));
+  tally = {};
+}
+
+}  // namespace flashkmeans::kernels
