@@ -23,6 +23,17 @@ constexpr int64_t kDouble = sizeof(double);
 
 int64_t round_down(int64_t value, int64_t multiple) { return value < multiple ? value : value / multiple * multiple; }
 
+RowPlan price(const PlanRequest& request, const Layout& layout, const Demand& demand) {
+  const RowArrays a(request, layout, demand);
+  Bytes bytes = demand.fixed;
+  bytes.device += a.kept_values + a.kept_weights + a.kept_divisors + a.labels + a.states + a.copies + a.shared_weights +
+                  a.shared_divisors + 2 * a.shared_labels + a.shared_state + a.shared_copy +
+                  a.device_slots * a.device_parcel;
+  const int64_t unpooled = bytes.host + layout.readers * request.read_overhead_bytes;
+  bytes.host = unpooled + (a.host_slots + ceil_div(layout.cached_rows, layout.parcel_rows)) * a.host_parcel;
+  return {layout, demand, request.on_cpu ? Bytes{0, bytes.device + bytes.host} : bytes, unpooled};
+}
+
 class Planner {
  public:
   Planner(const PlanRequest& request, const Bytes& budget)
@@ -51,18 +62,7 @@ class Planner {
   }
 
  private:
-  [[nodiscard]] RowPlan priced(const Layout& layout) const { return priced(layout, request_.demand(layout)); }
-
-  [[nodiscard]] RowPlan priced(const Layout& layout, const Demand& demand) const {
-    const RowArrays a(request_, layout, demand);
-    Bytes bytes = demand.fixed;
-    bytes.device += a.kept_values + a.kept_weights + a.kept_divisors + a.labels + a.states + a.copies +
-                    a.shared_weights + a.shared_divisors + 2 * a.shared_labels + a.shared_state + a.shared_copy +
-                    a.device_slots * a.device_parcel;
-    const int64_t unpooled = bytes.host + layout.readers * request_.read_overhead_bytes;
-    bytes.host = unpooled + (a.host_slots + ceil_div(layout.cached_rows, layout.parcel_rows)) * a.host_parcel;
-    return {layout, demand, request_.on_cpu ? Bytes{0, bytes.device + bytes.host} : bytes, unpooled};
-  }
+  [[nodiscard]] RowPlan priced(const Layout& layout) const { return price(request_, layout, request_.demand(layout)); }
 
   [[nodiscard]] bool fits(const RowPlan& plan) const {
     return plan.bytes.device <= budget_.device && plan.bytes.host <= budget_.host;
@@ -75,7 +75,7 @@ class Planner {
       const int64_t middle = (low + high + 1) / 2;
       Layout layout = plan.layout;
       set(layout, std::min(most, middle * step));
-      const RowPlan larger = priced(layout, plan.demand);
+      const RowPlan larger = price(request_, layout, plan.demand);
       if (fits(larger)) {
         plan = larger;
         low = middle;
@@ -132,7 +132,7 @@ class Planner {
       const RowPlan whole = priced(layout);
       if (fits(whole)) return whole;
       layout.copied_rows = 0;
-      const RowPlan sharing = priced(layout, whole.demand);
+      const RowPlan sharing = price(request_, layout, whole.demand);
       if (fits(sharing)) return add_copies(sharing);
     }
     return std::nullopt;
@@ -235,6 +235,12 @@ RowArrays::RowArrays(const PlanRequest& request, const Layout& layout, const Dem
 
 std::optional<RowPlan> plan_memory(const PlanRequest& request, const Bytes& budget) {
   return Planner(request, budget).plan();
+}
+
+RowPlan without_cache(const PlanRequest& request, const RowPlan& plan) {
+  Layout layout = plan.layout;
+  layout.cached_rows = 0;
+  return price(request, layout, plan.demand);
 }
 
 void refuse_budget(const PlanRequest& request, const Bytes& budget) {

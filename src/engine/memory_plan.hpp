@@ -89,6 +89,7 @@ struct RowArrays {
 
 /// A pure function. Empty if the budgets are too small.
 std::optional<RowPlan> plan_memory(const PlanRequest& request, const Bytes& budget);
+RowPlan without_cache(const PlanRequest& request, const RowPlan& plan);
 /// Throws the error that says which budget is too small, and what would do.
 [[noreturn]] void refuse_budget(const PlanRequest& request, const Bytes& budget);
 

@@ -272,10 +272,7 @@ class Worker {
       fingerprint = run_job(context_, job, request, plan, sums_fit);
     }
     if (!fingerprint) return execute_again(job);
-    if (std::exchange(context_.monitor.skipped_cache, false)) {
-      const int64_t parcels = ceil_div(std::exchange(plan.layout.cached_rows, 0), plan.layout.parcel_rows);
-      plan.bytes.host -= parcels * RowArrays(request, plan.layout, plan.demand).host_parcel;
-    }
+    if (std::exchange(context_.monitor.skipped_cache, false)) plan = without_cache(request, plan);
     record(request, plan, counts_rows);
     return *fingerprint;
   }
