@@ -70,6 +70,12 @@ struct Job : Call {
   [[nodiscard]] int runs() const { return seeds() ? options->n_init : 1; }
   [[nodiscard]] bool relabels() const { return options->relabel || runs() > 1 || only_trains; }
 
+  /// A rough time for an iteration on a GPU. It only decides how work is queued.
+  [[nodiscard]] double expected_seconds() const {
+    const auto count = static_cast<double>(rows.rows());
+    return 20e-6 + count * clusters * greater(dims(), 16) / 2e14 + count * static_cast<double>(rows.row_bytes()) / 2e12;
+  }
+
   /// The row counts of a batch, for back ends to size their scratch by.
   [[nodiscard]] RowBlock outline() const {
     RowBlock block = dense_block(nullptr, rows.type(), dims(), rows.rows());

@@ -10,13 +10,6 @@
 namespace flashkmeans::engine {
 namespace {
 
-/// A rough time for an iteration on a GPU. It only decides how work is queued.
-double expected_seconds(const Job& job) {
-  const auto rows = static_cast<double>(job.rows.rows());
-  return 20e-6 + rows * job.clusters * std::max(job.dims(), 16) / 2e14 +
-         rows * static_cast<double>(job.rows.row_bytes()) / 2e12;
-}
-
 int iterations_per_poll(double seconds) {
   constexpr int kMost = 12;
   static_assert(kPolls * kMost < kHistoryDepth);
@@ -40,7 +33,7 @@ Lloyd::Lloyd(const Context& context, const Job& job, RowStore& store, const Devi
       tracked_rows_(context.team.sum(incremental_ ? store.layout().tracked_rows : 0)),
       uses_totals_(!context.team.alone() || tracked_rows_ < store.rows()),
       needs_thresholds_(job.options->tol > 0),
-      expected_seconds_(expected_seconds(job)),
+      expected_seconds_(job.expected_seconds()),
       persistent_(context.memory.take<int64_t>(tracked_rows_ > 0 ? words_ : 0)),
       totals_(context.memory.take<int64_t>(uses_totals_ ? words_ : 0)),
       tracks_(job.problems) {
@@ -131,8 +124,9 @@ void Lloyd::upload_status() {
 bool Lloyd::run(const std::function<void()>& save, const std::function<void()>& hand_over) {
   const TraceRange range("iterate");
   Monitor& monitor = context_.monitor;
-  const bool runs_ahead =
-      !context_.device.is_host() && !uses_totals_ && store_.layout().kept_rows == store_.rows() && !keeps_before_last();
+  // A paced host would read each poll an iteration late, and so misreport progress and times.
+  const bool runs_ahead = !context_.device.is_host() && !uses_totals_ && !store_.is_paced() &&
+                          store_.layout().kept_rows == store_.rows() && !keeps_before_last();
   bool handed_over = false;
   since_iteration_.lap();
   while (any_in(RunState::running)) {

@@ -6,6 +6,8 @@
 namespace flashkmeans::engine {
 namespace {
 
+constexpr double kShortPassSeconds = 5e-3;
+
 template <class T>
 T* offset_unless_null(T* array, int64_t index) {
   return array != nullptr ? array + index : nullptr;
@@ -21,6 +23,9 @@ RowStore::RowStore(const Context& context, const Job& job, const PlanRequest& re
   for (int32_t*& labels : shared_labels_) labels = hold<int32_t>(job.targets.labels.at_hand ? 0 : arrays.shared_labels);
   starts_ = context.upload(job.starts);
   cut_blocks(plan, arrays);
+  const bool short_pass =
+      layout_.kept_rows == rows_ && blocks_.size() < kMostBlocksInFlight && job.expected_seconds() < kShortPassSeconds;
+  paced_ = blocks_.size() > 1 && !context.device.is_host() && !short_pass;
   if (request.has_parcels()) feed_ = std::make_unique<Feed>(context, job, request, plan, kept_);
 }
 
@@ -150,10 +155,9 @@ void RowStore::visit_parcel(const Step& step, const BlockVisitor& visit) {
   if (feed_) feed_->release();
 }
 
-// The host stays only a few blocks ahead, so that progress is true and a cancelled run ends soon.
 void RowStore::pace(const StoredBlock& block) {
   Device& device = context_.device;
-  if (blocks_.size() > 1 && !device.is_host()) {
+  if (paced_) {
     const auto event_of = [](int64_t visit) {
       return static_cast<EventId>(event::block_done + visit % kMostBlocksInFlight);
     };

@@ -39,6 +39,8 @@ class RowStore {
   [[nodiscard]] int64_t rows() const { return rows_; }
   [[nodiscard]] bool all_tracked() const { return layout_.tracked_rows == rows_; }
   [[nodiscard]] bool is_one_kept_block() const { return blocks_.size() == 1 && layout_.kept_rows == rows_; }
+  /// Whether a sweep holds the host a few blocks ahead of the device, so that progress is true and cancelling is quick.
+  [[nodiscard]] bool is_paced() const { return paced_; }
 
  private:
   /// A kept block, or the blocks of one parcel that is not kept.
@@ -70,6 +72,7 @@ class RowStore {
   int32_t* shared_labels_[2] = {};
   std::vector<StoredBlock> blocks_;
   std::vector<Step> steps_;
+  bool paced_ = false;
   bool loaded_ = false;
   int64_t parcels_loaded_ = 0;
   int64_t visits_ = 0;

@@ -126,6 +126,18 @@ TEST_F(Streaming, TheNextPassStartsToUploadEarlyAndNothingGoesUpTwice) {
   EXPECT_EQ(in_all, in_turn_in_all);
 }
 
+TEST_F(Streaming, AnIterationOverManyResidentBlocksIsReportedBeforeTheNextIsComputed) {
+  Rig rig({.tuning = {.block_rows = 2000}}, 1);
+  std::map<int64_t, int64_t> calls;
+  options.on_progress = [&](const Progress& progress) {
+    calls.emplace(progress.iteration, rig.gpu().counters.calls);
+    return true;
+  };
+  EXPECT_EQ(rig.fit(source, options).memory.resident_rows, source.rows());
+  ASSERT_EQ(calls.size(), 4U);
+  EXPECT_GE(calls.at(3) - calls.at(2), source.rows() / 2000);
+}
+
 TEST_F(Streaming, SeedingTakesAtMostTwoMorePasses) {
   for (const auto& [init, passes] : {std::pair(Init::kmeans_plus_plus, 2), std::pair(Init::random, 0)}) {
     source.rows_read = 0;
@@ -227,6 +239,19 @@ TEST(Scheduler, CachesRowsUnlessALongIterationHidesTheReading) {
   EXPECT_TRUE(engine::computing_hides_reading(kBillionRowWork, 5));
   EXPECT_FALSE(engine::computing_hides_reading(kBillionRowWork, 60));
   EXPECT_FALSE(engine::computing_hides_reading(kBillionRowWork / 100, 1e-3));
+}
+
+TEST(Scheduler, APlanWithoutItsCacheGivesBackTheCachedRowsBytes) {
+  const engine::PlanRequest request{
+      .rows = 1 << 24, .row_bytes = 64, .best_block_rows = 1 << 20, .tuning = {}, .demand = [](const engine::Layout&) {
+        return engine::Demand{};
+      }};
+  const engine::RowPlan plan = engine::plan_memory(request, {64 * kMiB, 256 * kMiB}).value_or(engine::RowPlan{});
+  const engine::RowPlan bare = engine::without_cache(request, plan);
+  EXPECT_GT(plan.layout.cached_rows, 0);
+  EXPECT_EQ(bare.layout.cached_rows, 0);
+  EXPECT_EQ(plan.bytes.host - bare.bytes.host, plan.layout.cached_rows * 64);
+  EXPECT_EQ(bare.bytes.device, plan.bytes.device);
 }
 
 TEST(Scheduler, SumsWiderThanPlannedStayWithinTheBudget) {
