@@ -86,7 +86,8 @@ class Planner {
     return plan;
   }
 
-  /// Parcels, ring and readers. They take a quarter of the host's budget, or most of it to read whole chunks.
+  /// Parcels, ring and readers. They take a quarter of the host's budget, or most of it to read whole chunks or
+  /// where a cache would hold few of the rows.
   [[nodiscard]] Layout reading(int64_t most_rows, bool keeps_all) const {
     Layout layout;
     const bool copies = request_.values == Supply::pageable;
@@ -95,7 +96,8 @@ class Planner {
     layout.return_rows = std::min({rows_, kMostReturnRows, std::max(fewest_, budget_.host / 4096)});
     const int64_t row_bytes = request_.row_bytes + (travels(request_.weights) ? kDouble : 0);
     const int64_t chunk = std::min(request_.preferred_rows, rows_);
-    const int64_t allowance = chunk * row_bytes > kReadBytes ? budget_.host / 8 * 5 : budget_.host / 4;
+    const bool caches_little = !request_.on_cpu && !keeps_all && rows_ * row_bytes / 8 > budget_.host;
+    const int64_t allowance = chunk * row_bytes > kReadBytes || caches_little ? budget_.host / 8 * 5 : budget_.host / 4;
     const int64_t largest =
         short_ring ? std::clamp(filling * row_bytes, kCopiedParcel, kLargestParcel) : kLargestParcel;
     const int64_t wanted = std::clamp(rows_ * row_bytes / 16, kSmallestParcel, largest) / row_bytes;

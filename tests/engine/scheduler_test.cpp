@@ -241,11 +241,26 @@ TEST(Scheduler, CachesRowsUnlessALongIterationHidesTheReading) {
   EXPECT_FALSE(engine::computing_hides_reading(kBillionRowWork / 100, 1e-3));
 }
 
+engine::PlanRequest request_for_64_byte_rows(int64_t rows) {
+  return {.rows = rows,
+          .row_bytes = 64,
+          .best_block_rows = 1 << 20,
+          .threads = 16,
+          .tuning = {},
+          .demand = [](const engine::Layout&) { return engine::Demand{}; }};
+}
+
+TEST(Scheduler, TheRingTakesMostOfAHostBudgetThatCouldCacheLittle) {
+  const auto ring_bytes = [](int64_t rows) {
+    const auto plan = engine::plan_memory(request_for_64_byte_rows(rows), {128 * kMiB, 64 * kMiB});
+    return plan ? plan->layout.host_slots * plan->layout.parcel_rows * 64 : 0;
+  };
+  EXPECT_LE(ring_bytes(1 << 22), 16 * kMiB);
+  EXPECT_GT(ring_bytes(1 << 26), 32 * kMiB);
+}
+
 TEST(Scheduler, APlanWithoutItsCacheGivesBackTheCachedRowsBytes) {
-  const engine::PlanRequest request{
-      .rows = 1 << 24, .row_bytes = 64, .best_block_rows = 1 << 20, .tuning = {}, .demand = [](const engine::Layout&) {
-        return engine::Demand{};
-      }};
+  const engine::PlanRequest request = request_for_64_byte_rows(1 << 24);
   const engine::RowPlan plan = engine::plan_memory(request, {64 * kMiB, 256 * kMiB}).value_or(engine::RowPlan{});
   const engine::RowPlan bare = engine::without_cache(request, plan);
   EXPECT_GT(plan.layout.cached_rows, 0);
