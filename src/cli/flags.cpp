@@ -142,8 +142,8 @@ FlagGroup reading(Arguments& a) {
               if (!a.reading.raw_type) misuse("a type such as ", choices_of(kTypes));
             }},
            count("--dims", "Width of a headerless dump; needs --dtype", a.reading.raw_dims, 1, io::kMaxDims),
-           word("--columns", "LIST", "Text columns to read: names, numbers and ranges", text.columns),
-           word("--drop-columns", "LIST", "Text columns to leave out", text.drop_columns),
+           word("--columns", "LIST", "Columns to read: names, numbers and ranges", a.reading.columns.keep),
+           word("--drop-columns", "LIST", "Columns to leave out", a.reading.columns.drop),
            {"--separator", choices_of(kSeparators), "Separator of text cells, or any one character [found out]",
             [&text](Text name) {
               text.separator = name.size() == 1 ? name[0] : value_in(kSeparators, name == "\\t" ? "tab" : name);

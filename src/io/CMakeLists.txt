@@ -4,7 +4,8 @@ option(FLASHKMEANS_STATIC_DEPS "Link HDF5 and the codecs statically, so that the
 option(FLASHKMEANS_LIBDEFLATE "Inflate with libdeflate if it is found, which is twice as fast as zlib" ON)
 
 add_library(flashkmeans_io STATIC
-  arrays.cpp element.cpp file.cpp folder.cpp input.cpp matrix.cpp open.cpp stack.cpp text.cpp transpose.cpp)
+  arrays.cpp columns.cpp element.cpp file.cpp folder.cpp gather.cpp input.cpp matrix.cpp open.cpp stack.cpp text.cpp
+  transpose.cpp)
 target_link_libraries(flashkmeans_io PUBLIC flashkmeans_flags)
 
 # Links one library, as an archive under FLASHKMEANS_STATIC_DEPS. Sets `found` for the caller.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "io/folder.hpp"
 #include "io/format.hpp"
@@ -52,6 +53,15 @@ void require_same_columns(const Matrices& matrices) {
   }
 }
 
+std::vector<std::string> distinct_column_names(const Matrices& matrices) {
+  for (const auto& matrix : matrices) {
+    const std::vector<std::string>& names = matrix->info.column_names;
+    const std::unordered_set<std::string_view> distinct(names.begin(), names.end());
+    if (std::ssize(distinct) == matrix->info.dims && !distinct.contains("")) return names;
+  }
+  return {};
+}
+
 std::shared_ptr<const Matrix> join(const Matrices& matrices, int64_t memory_budget) {
   if (matrices.empty()) throw Error(ErrorCode::invalid_argument, "no input was given");
   if (matrices.size() == 1) return matrices.front();
@@ -79,7 +89,8 @@ Input::Input(Matrices matrices, std::vector<std::string> notes, int64_t memory_b
     : whole_(join(matrices, memory_budget)),
       matrices_(std::move(matrices)),
       notes_(std::move(notes)),
-      stored_type_(shared_by_all(matrices_, [](const MatrixInfo& info) { return info.element.name(); })) {
+      stored_type_(shared_by_all(matrices_, [](const MatrixInfo& info) { return info.element.name(); })),
+      column_names_(distinct_column_names(matrices_)) {
   int64_t first_row = 0;
   for (const auto& matrix : matrices_) {
     shards_.push_back({matrix->info.path, matrix->info.dataset, first_row, matrix->info.rows});
@@ -122,6 +133,7 @@ std::unique_ptr<Input> open_input(std::span<const std::string> paths, const Inpu
   Matrices matrices;
   std::unordered_map<std::string_view, std::shared_ptr<const Matrix>> opened;
   for (const std::string& file : files) {
+    options.check_interrupt();
     auto& matrix = opened[file];
     if (!matrix) matrix = open_matrix(file, each);
     matrices.push_back(matrix);

@@ -40,6 +40,8 @@ class Input final : public RowSource {
   [[nodiscard]] const std::string& dataset() const { return whole_->info.dataset; }
   [[nodiscard]] const std::string& layout() const { return whole_->info.layout; }
   [[nodiscard]] const std::string& stored_type() const { return stored_type_; }
+  /// A distinct name for each dimension, as the first file with names has them. Empty if there are no such names.
+  [[nodiscard]] const std::vector<std::string>& column_names() const { return column_names_; }
   /// Choices made for the user, one line each, with the file's name.
   [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
   /// One for each input file, in row order.
@@ -58,6 +60,7 @@ class Input final : public RowSource {
   std::vector<Shard> shards_;
   std::vector<std::string> notes_;
   std::string stored_type_;
+  std::vector<std::string> column_names_;
 };
 
 /// Opens files in the order given. A folder stands for its data files in natural order.

@@ -90,6 +90,12 @@ int64_t cached_rows(const MatrixInfo& info, int64_t row_bytes) {
   return round_up(ceil_div(StripPlan::kPanelBytes, row_bytes), info.preferred_rows);
 }
 
+void refuse_large_integer(const MatrixInfo& info, int64_t row, int64_t column) {
+  const std::string name = info.column_names.empty() ? "" : concat(" (\"", excerpt(info.column_names[column]), "\")");
+  refuse(info.path, "row ", row, ", column ", column, name,
+         " is too large: float64 does not hold integers beyond 2^53 exactly");
+}
+
 void read_as(const Matrix& matrix, int64_t first, int64_t count, DType type, void* out) {
   const MatrixInfo& info = matrix.info;
   if (info.element == element_of(type)) {
@@ -105,8 +111,7 @@ void read_as(const Matrix& matrix, int64_t first, int64_t count, DType type, voi
     std::byte* stored = target + rows * (row_bytes - info.dims * info.element.size());
     matrix.read(row, rows, stored);
     if (const auto bad = convert(info.element, stored, rows * info.dims, type, target)) {
-      refuse(info.path, "row ", row + *bad / info.dims, ", column ", *bad % info.dims,
-             " is too large: float64 does not hold integers beyond 2^53 exactly");
+      refuse_large_integer(info, row + *bad / info.dims, *bad % info.dims);
     }
     row += rows;
   }

@@ -28,7 +28,8 @@ struct MatrixInfo {
   int64_t overhead_bytes = 0;             ///< As in `RowSource`.
   bool reads_whole_bands = false;         ///< Any row of each `preferred_rows` costs as much as all of them.
   std::vector<std::string> notes;         ///< Choices made for the user, as phrases without the path.
-  std::vector<std::string> column_names;  ///< Empty where the file has none.
+  std::vector<std::string> column_names;  ///< One for each dimension, or none.
+  bool columns_are_chosen = false;        ///< The reader has obeyed `ColumnOptions`. Otherwise `open_matrix` does.
   std::vector<FilePtr> files;             ///< Every file that the values come from.
 
   /// Takes on the files and the costs of a matrix that this one reads.
@@ -61,6 +62,8 @@ int64_t cached_rows(const MatrixInfo& info, int64_t row_bytes);
 
 /// Reads rows as `type`, which must hold all values of the matrix. It needs no memory but `out`.
 void read_as(const Matrix& matrix, int64_t first, int64_t count, DType type, void* out);
+
+[[noreturn]] void refuse_large_integer(const MatrixInfo& info, int64_t row, int64_t column);
 
 struct RowRange {
   std::shared_ptr<const Matrix> matrix;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "io/columns.hpp"
 #include "io/folder.hpp"
 #include "io/format.hpp"
 #include "io/hdf5/recognise.hpp"
@@ -95,7 +96,7 @@ std::unique_ptr<Matrix> open_matrix(const std::string& path, const InputOptions&
   if (!options.dataset.empty() && info.dataset.empty()) {
     info.notes.push_back(concat("--dataset is ignored: ", info.format, " files hold one matrix"));
   }
-  return matrix;
+  return with_chosen_columns(std::move(matrix), options.columns);
 }
 
 std::vector<Contents> list_contents(std::span<const std::string> paths, const InputOptions& options) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,9 +16,14 @@ enum class Role {
   weights,    ///< One value a row: N, N x 1 or 1 x N. The input is N x 1.
 };
 
+struct ColumnOptions {
+  std::string keep;  ///< --columns, as the user wrote them: names, numbers and ranges. Empty: all.
+  std::string drop;  ///< --drop-columns, likewise.
+  /// In a file that names its columns, these take the place of `keep`. Each is one name, whatever it looks like.
+  std::vector<std::string> names;
+};
+
 struct TextOptions {
-  std::string columns;       ///< The columns to read, as the user wrote them: names, numbers and ranges. Empty: all.
-  std::string drop_columns;  ///< The columns to leave out, likewise.
   std::optional<char> separator;  ///< A blank means any run of blanks. What is not set is worked out from the file.
   std::optional<bool> header;
   std::optional<bool> decimal_comma;
@@ -30,8 +36,11 @@ struct InputOptions {
   std::optional<Scalar> raw_type;
   /// --dims: together with `raw_type`, the file is a headerless dump of rows this wide. 0: it is not.
   int64_t raw_dims = 0;
+  ColumnOptions columns;
   TextOptions text;
   int64_t memory_budget = 0;  ///< Bytes that readers may keep, such as parsed text. 0: no stated limit.
+  /// Called for each file, and often while one is unpacked. It throws to stop the opening.
+  std::function<void()> check_interrupt = [] {};
 };
 
 }  // namespace flashkmeans::io

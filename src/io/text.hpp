@@ -35,6 +35,8 @@ template <class... Pieces>
 std::string shape_text(std::span<const int64_t> shape);
 /// A name from a file, shortened and without control characters.
 std::string printable(std::string_view text, size_t most_bytes = 200);
+/// The start of a piece of a file, fit for a message: short, and with no control characters.
+inline std::string excerpt(std::string_view text) { return printable(text, 40); }
 std::string lower_case(std::string_view text);
 /// Orders runs of digits by value, so that part2 comes before part10.
 bool natural_less(std::string_view a, std::string_view b);

@@ -70,11 +70,18 @@ std::string Folder::load(std::string_view name) const {
 
 int64_t Folder::file_count() const { return std::distance(std::filesystem::directory_iterator(root_), {}); }
 
+InputOptions with_columns(std::string keep, std::string drop) {
+  InputOptions options;
+  options.columns = {std::move(keep), std::move(drop), {}};
+  return options;
+}
+
 Reading read_path(const std::string& path, const InputOptions& options) {
   Reading reading;
   try {
     const auto input = open_input({&path, 1}, options);
     reading.dims = input->dims();
+    reading.column_names = input->column_names();
     reading.type = input->type();
     reading.values.resize(static_cast<size_t>(input->rows() * input->dims()));
     const int64_t half = input->rows() / 2;

@@ -35,9 +35,12 @@ struct Reading {
   int64_t dims = 0;
   DType type = DType::f64;
   Values values;
+  std::vector<std::string> column_names;
   std::string notes;
   std::string last_row;  ///< As an error message would refer to it.
 };
+
+InputOptions with_columns(std::string keep, std::string drop = "");
 
 /// Reads in pieces of uneven size, on two threads.
 Reading read_path(const std::string& path, const InputOptions& options = {});

@@ -25,28 +25,19 @@ std::string utf16(std::u16string_view text, bool big_endian) {
   return big_endian ? byte_swapped(bytes, 2) : bytes;
 }
 
-Reading read_text(std::string_view content, const TextOptions& text = {}) {
-  InputOptions options;
-  options.text = text;
+Reading read_text(std::string_view content, const InputOptions& options = {}) {
   return read_file("table.csv", content, options);
 }
 
-TextOptions with_columns(std::string columns, std::string dropped = "") {
-  TextOptions options;
-  options.columns = std::move(columns);
-  options.drop_columns = std::move(dropped);
-  return options;
-}
-
 template <class T>
-TextOptions with(std::optional<T> TextOptions::* option, T value) {
-  TextOptions options;
-  options.*option = value;
+InputOptions with(std::optional<T> TextOptions::* option, T value) {
+  InputOptions options;
+  options.text.*option = value;
   return options;
 }
 
 /// A file that holds `kCellValues`. It gets a note with this in it, or no note at all.
-void expect_same(std::string_view content, const char* note = nullptr, const TextOptions& options = {}) {
+void expect_same(std::string_view content, const char* note = nullptr, const InputOptions& options = {}) {
   const Reading reading = read_text(content, options);
   EXPECT_EQ(reading.error, "") << content;
   EXPECT_EQ(reading.dims, 3) << content;
@@ -58,7 +49,7 @@ void expect_same(std::string_view content, const char* note = nullptr, const Tex
   }
 }
 
-void expect_refused(std::string_view content, const char* cause, const TextOptions& options = {}) {
+void expect_refused(std::string_view content, const char* cause, const InputOptions& options = {}) {
   EXPECT_HAS(read_text(content, options).error, cause) << content.substr(0, 200);
 }
 
@@ -248,6 +239,16 @@ TEST(Text, KeepsEveryBitAcrossBlocksAndTheSpillFile) {
   EXPECT_EQ(read_text("5,0.1\n").type, DType::f64);
 }
 
+TEST(Text, StopsWhenInterrupted) {
+  std::string file;
+  for (int row = 0; row < 200'000; ++row) file += "5,7\n";
+  InputOptions options;
+  options.check_interrupt = [calls = std::make_shared<int>()] {
+    if (++*calls == 2) throw Error(ErrorCode::io, "interrupted");
+  };
+  expect_refused(file, "interrupted", options);
+}
+
 TEST(Text, ReadsTheWidestRows) {
   std::string row;
   for (int64_t i = 0; i < kMaxDims; ++i) row += "0.125 ";
@@ -260,9 +261,7 @@ TEST(Text, RefusesShardsWhoseColumnsAreInAnotherOrder) {
   folder.save("1.csv", "a,b\n5,7\n");
   folder.save("2.csv", "b,a\n9,4\n");
   EXPECT_HAS(read_path(folder.path("")).error, "2.csv");
-  InputOptions options;
-  options.text.columns = "a,b";
-  EXPECT_EQ(read_path(folder.path(""), options).values, (Values{5, 7, 4, 9}));
+  EXPECT_EQ(read_path(folder.path(""), with_columns("a,b")).values, (Values{5, 7, 4, 9}));
 }
 
 TEST(TextDeathTest, SpillsMoreShardsThanDescriptorsAndNamesAMissingFolder) {

@@ -51,8 +51,8 @@ InputOptions options_from(std::string_view bytes) {
   if (pick(2, 14) != 0) options.raw_type = static_cast<Scalar>(pick(2, 14) - 1);
   options.raw_dims = static_cast<int64_t>(pick(3, 8));
   options.memory_budget = static_cast<int64_t>(pick(3, 2));
-  options.text.columns = kColumnLists[pick(4, kColumnLists.size())];
-  options.text.drop_columns = kColumnLists[pick(5, kColumnLists.size())];
+  options.columns.keep = kColumnLists[pick(4, kColumnLists.size())];
+  options.columns.drop = kColumnLists[pick(5, kColumnLists.size())];
   if (bytes[6] != 0) options.text.separator = bytes[6];
   if (pick(7, 3) != 0) options.text.header = pick(7, 3) == 1;
   if (pick(7, 5) > 2) options.text.decimal_comma = pick(7, 5) == 3;

@@ -26,9 +26,6 @@ T integer_at(std::string_view bytes, size_t offset) {
   return value;
 }
 
-/// The start of a piece of a file, fit for a message: short, and with no control characters.
-inline std::string excerpt(std::string_view text) { return printable(text, 40); }
-
 inline MatrixInfo describe(const Probe& probe, std::string_view format) {
   MatrixInfo info;
   info.path = probe.file->path();

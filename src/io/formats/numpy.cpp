@@ -62,13 +62,14 @@ std::unique_ptr<Matrix> open_npy(const Probe& probe, const InputOptions& options
 /// A compressed array, unpacked once.
 class UnpackedMatrix final : public Matrix {
  public:
-  UnpackedMatrix(MatrixInfo description, Stream& values, Order order, int64_t memory_budget)
-      : Matrix(std::move(description)), values_(info.path, memory_budget), order_(order) {
+  UnpackedMatrix(MatrixInfo description, Stream& values, Order order, const InputOptions& options)
+      : Matrix(std::move(description)), values_(info.path, options.memory_budget), order_(order) {
     if (order == Order::column_major) info.overhead_bytes = kTileRows * kTileColumns * info.element.size();
     std::string piece;
     for (bool more = true; more && values_.size() <= stored_bytes(info); piece.clear()) {
       more = values.fill(piece, kCheckedPieceBytes);
       values_.append(piece);
+      options.check_interrupt();
     }
     if (values_.size() != stored_bytes(info)) refuse(info.path, "is damaged: an array unpacks to the wrong size");
   }
@@ -156,12 +157,12 @@ std::unique_ptr<Matrix> open_npz(const Probe& probe, const InputOptions& options
   const Order order = adopt(info, header, member.bytes, options);
   if (data.packing == Packing::deflate) {
     info.files = {probe.file};
-    return std::make_unique<UnpackedMatrix>(std::move(info), *stream, order, options.memory_budget);
+    return std::make_unique<UnpackedMatrix>(std::move(info), *stream, order, options);
   }
   if (member.bytes > kLargestVerifiedMember) {
     info.notes.emplace_back("the checksum of an array over 1 GiB is not verified; `unzip -t` does that");
   } else {
-    for (std::string piece; stream->fill(piece, kCheckedPieceBytes);) piece.clear();
+    for (std::string piece; stream->fill(piece, kCheckedPieceBytes); piece.clear()) options.check_interrupt();
   }
   return dense_matrix(std::move(info), probe.file, data.offset + header.bytes, order);
 }

@@ -1,97 +1,12 @@
 #include "io/formats/text/columns.hpp"
 
 #include <algorithm>
-#include <array>
-#include <charconv>
-#include <numeric>
-#include <optional>
 
-#include "io/formats/formats.hpp"
+#include "io/columns.hpp"
 #include "io/text.hpp"
 
 namespace flashkmeans::io::text {
 namespace {
-
-constexpr size_t kMostListed = 8;
-
-std::string list_of(std::span<const size_t> columns, std::span<const std::string> names) {
-  std::string list;
-  for (const size_t column : columns.first(std::min(columns.size(), kMostListed))) {
-    list += concat(list.empty() ? "" : ", ", column_label(column, names));
-  }
-  return columns.size() > kMostListed ? concat(list, " and ", columns.size() - kMostListed, " more") : list;
-}
-
-std::vector<size_t> column_range(size_t first, size_t end) {
-  std::vector<size_t> columns(end - first);
-  std::iota(columns.begin(), columns.end(), first);
-  return columns;
-}
-
-/// Reads a list such as "2-5,9,mass".
-class ColumnList {
- public:
-  ColumnList(size_t width, std::span<const std::string> names, const std::string& path)
-      : width_(width), names_(names), path_(path) {}
-
-  [[nodiscard]] std::vector<size_t> parse(std::string_view list) const {
-    std::vector<size_t> columns;
-    Record items;
-    Cursor{list, true}.next(',', items);
-    for (const std::string_view item : items.cells) {
-      const std::vector<size_t> found = resolve(item);
-      columns.insert(columns.end(), found.begin(), found.end());
-    }
-    return columns;
-  }
-
- private:
-  [[noreturn]] void fail(std::string_view cause) const {
-    throw Error(ErrorCode::invalid_argument, concat(path_, ": ", cause));
-  }
-
-  /// The column that a number from 1 stands for.
-  [[nodiscard]] std::optional<size_t> position(std::string_view text) const {
-    size_t number = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-    if (error != std::errc() || end != text.data() + text.size() || number < 1 || number > width_) return std::nullopt;
-    return number - 1;
-  }
-
-  [[nodiscard]] std::vector<size_t> named(std::string_view name) const {
-    std::vector<size_t> exact;
-    std::vector<size_t> similar;
-    const std::string lower = lower_case(name);
-    for (size_t column = 0; column < names_.size(); ++column) {
-      if (names_[column] == name) exact.push_back(column);
-      if (lower_case(names_[column]) == lower) similar.push_back(column);
-    }
-    return exact.empty() ? similar : exact;
-  }
-
-  [[nodiscard]] std::vector<size_t> resolve(std::string_view item) const {
-    std::vector<size_t> by_name = named(item);
-    if (const auto column = position(item)) {
-      if (by_name.empty() || by_name == std::vector{*column}) return {*column};
-      fail(concat(item, " is both a position and the name of column ", by_name[0] + 1, "; a range such as ", item, "-",
-                  item, " always means positions"));
-    }
-    if (by_name.size() == 1) return by_name;
-    if (by_name.size() > 1)
-      fail(concat("several columns have that name, so give a number: ", list_of(by_name, names_)));
-    if (const size_t dash = item.find('-'); dash != std::string_view::npos) {
-      const auto first = position(item.substr(0, dash));
-      const auto last = dash + 1 == item.size() ? std::optional(width_ - 1) : position(item.substr(dash + 1));
-      if (first && last && *first <= *last) return column_range(*first, *last + 1);
-    }
-    const std::string known = names_.empty() ? " and have no names" : ": " + list_of(column_range(0, width_), names_);
-    fail(concat("there is no column \"", excerpt(item), "\"; they count from 1 to ", width_, known));
-  }
-
-  size_t width_;
-  std::span<const std::string> names_;
-  const std::string& path_;
-};
 
 bool is_index(const Sample& sample, const Preamble& preamble, size_t column) {
   if (preamble.names.empty() || sample.columns.size() == 1) return false;
@@ -101,10 +16,21 @@ bool is_index(const Sample& sample, const Preamble& preamble, size_t column) {
   return (name == "id" || name == "index" || name == "#") && sample.counts_up(column, preamble.records, 3);
 }
 
-bool is_named_like_no_feature(std::span<const std::string> names, size_t column) {
-  constexpr std::array<std::string_view, 8> kNames = {"id",     "index",   "label", "class",
-                                                      "target", "cluster", "date",  "timestamp"};
-  return column < names.size() && std::ranges::find(kNames, lower_case(names[column])) != kNames.end();
+void note_doubts(const Sample& sample, const Preamble& preamble, std::span<const size_t> columns, MatrixInfo& info) {
+  constexpr size_t kConvincingRows = 20;
+  constexpr size_t kMostNotes = 3;
+  std::vector<size_t> others;
+  size_t notes = 0;
+  for (const size_t column : columns) {
+    if (notes == kMostNotes || !sample.counts_up(column, preamble.records, kConvincingRows)) {
+      others.push_back(column);
+      continue;
+    }
+    ++notes;
+    info.notes.push_back(concat(column_label(column, preamble.names), " counts up like an id and is clustered with ",
+                                "the rest; --drop-columns ", column + 1, " leaves it out"));
+  }
+  note_doubtful_names(others, preamble.names, info);
 }
 
 /// Leaves out what is plainly no feature.
@@ -132,49 +58,26 @@ Selection select_values(const Sample& sample, const Preamble& preamble, std::spa
     }
   }
   if (lists > 1) {
-    refuse(info.path, "several columns hold vectors; choose with --columns: ", list_of(selection.read, preamble.names));
+    refuse(info.path,
+           "several columns hold vectors; choose with --columns: ", column_labels(selection.read, preamble.names));
   }
-  const auto note = [&](std::span<const size_t> columns, std::string_view reason) {
-    if (!columns.empty()) info.notes.push_back(concat("left out ", reason, ": ", list_of(columns, preamble.names)));
-  };
-  note(empty, "as empty");
-  note(text, "as text");
-  note(indexes, "as an index");
-  note(beside_list, "since another column holds vectors");
-
-  constexpr size_t kConvincingRows = 20;
-  constexpr size_t kMostDoubts = 3;
-  size_t doubts = 0;
-  for (const size_t column : selection.read) {
-    const char* doubt = sample.counts_up(column, preamble.records, kConvincingRows) ? " counts up like an id"
-                        : is_named_like_no_feature(preamble.names, column)          ? " may be no feature, by its name,"
-                                                                                    : nullptr;
-    if (doubt == nullptr || selection.read.size() == 1 || ++doubts > kMostDoubts) continue;
-    info.notes.push_back(concat(column_label(column, preamble.names), doubt, " and is clustered with the rest; ",
-                                "--drop-columns ", column + 1, " leaves it out"));
-  }
+  note_left_out(empty, preamble.names, "as empty", info);
+  note_left_out(text, preamble.names, "as text", info);
+  note_left_out(indexes, preamble.names, "as an index", info);
+  note_left_out(beside_list, preamble.names, "since another column holds vectors", info);
+  if (selection.read.empty()) refuse(info.path, "no numeric column is left to read");
+  if (selection.read.size() > 1) note_doubts(sample, preamble, selection.read, info);
   return selection;
 }
 
 }  // namespace
 
-std::string column_label(size_t column, std::span<const std::string> names) {
-  const bool named = column < names.size() && !names[column].empty();
-  return concat("column ", column + 1, named ? concat(" (\"", excerpt(names[column]), "\")") : "");
-}
-
-Selection select_columns(const Sample& sample, const Preamble& preamble, const TextOptions& options, MatrixInfo& info) {
-  const size_t width = sample.columns.size();
-  const ColumnList list(width, preamble.names, info.path);
-  std::vector<size_t> candidates = options.columns.empty() ? column_range(0, width) : list.parse(options.columns);
-  std::vector<bool> dropped(width);
-  for (const size_t column : list.parse(options.drop_columns)) dropped[column] = true;
-  std::erase_if(candidates, [&](size_t column) { return dropped[column]; });
-
-  Selection selection =
-      options.columns.empty() ? select_values(sample, preamble, candidates, info) : Selection{candidates, {}};
-  if (selection.read.empty()) refuse(info.path, "no numeric column is left to read");
-  return selection;
+Selection select_columns(const Sample& sample, const Preamble& preamble, const ColumnOptions& options,
+                         MatrixInfo& info) {
+  ColumnChoice choice = choose_columns(options, sample.columns.size(), preamble.names, info.path);
+  info.columns_are_chosen = true;
+  if (choice.is_explicit) return {std::move(choice.columns), {}};
+  return select_values(sample, preamble, choice.columns, info);
 }
 
 }  // namespace flashkmeans::io::text

@@ -1,8 +1,6 @@
 // Which columns of a table are the matrix.
 #pragma once
 
-#include <span>
-#include <string>
 #include <vector>
 
 #include "io/formats/text/preamble.hpp"
@@ -15,9 +13,7 @@ struct Selection {
 };
 
 /// Takes the columns that the options name, or else those that hold values, with a note on the others.
-Selection select_columns(const Sample& sample, const Preamble& preamble, const TextOptions& options, MatrixInfo& info);
-
-/// `column 3`, or `column 3 ("mass")`.
-std::string column_label(size_t column, std::span<const std::string> names);
+Selection select_columns(const Sample& sample, const Preamble& preamble, const ColumnOptions& options,
+                         MatrixInfo& info);
 
 }  // namespace flashkmeans::io::text

@@ -4,7 +4,7 @@
 #include <span>
 #include <utility>
 
-#include "io/formats/formats.hpp"
+#include "io/columns.hpp"
 #include "io/text.hpp"
 
 namespace flashkmeans::io::text {
@@ -42,19 +42,19 @@ bool labels_totals(std::string_view cell) {
 
 }  // namespace
 
-RowParser::RowParser(const Sample& sample, const TextOptions& options, MatrixInfo& info)
+RowParser::RowParser(const Sample& sample, const InputOptions& options, MatrixInfo& info)
     : path_(info.path),
       separator_(sample.separator),
       width_(sample.columns.size()),
       filled_width_(sample.filled_columns),
-      preamble_(find_preamble(sample, options.header, info)) {
+      preamble_(find_preamble(sample, options.text.header, info)) {
   const Records rows = Records(sample.records).subspan(preamble_.records);
   if (rows.empty()) refuse(path_, "has a header but no rows");
   first_line_ = rows.front().line;
   const bool has_word = std::ranges::any_of(preamble_.names, [](const auto& name) { return !plain_number(name); });
-  header_is_unlike_rows_ = !preamble_.names.empty() && (has_word || !options.header);
+  header_is_unlike_rows_ = !preamble_.names.empty() && (has_word || !options.text.header);
 
-  Selection selection = select_columns(sample, preamble_, options, info);
+  Selection selection = select_columns(sample, preamble_, options.columns, info);
   stay_empty_ = std::move(selection.stay_empty);
   for (const size_t column : selection.read) {
     fields_.push_back({column, sample.columns[column] == ColumnKind::list ? list_length(rows, column) : 0});
@@ -62,8 +62,9 @@ RowParser::RowParser(const Sample& sample, const TextOptions& options, MatrixInf
     filled_width_ = std::max(filled_width_, column + 1);
     if (!preamble_.names.empty()) info.column_names.push_back(preamble_.names[column]);
   }
-  if (options.decimal_comma) {
-    decimal_ = *options.decimal_comma ? Decimal::comma : Decimal::point;
+  if (std::ssize(info.column_names) != dims_) info.column_names.clear();  // The values in a list have no names.
+  if (options.text.decimal_comma) {
+    decimal_ = *options.text.decimal_comma ? Decimal::comma : Decimal::point;
   } else {
     decimal_ = decimal_mark_of(rows, selection.read);
   }

@@ -12,7 +12,7 @@ namespace flashkmeans::io::text {
 class RowParser {
  public:
   /// Adds the layout and the notes to `info`.
-  RowParser(const Sample& sample, const TextOptions& options, MatrixInfo& info);
+  RowParser(const Sample& sample, const InputOptions& options, MatrixInfo& info);
 
   /// Appends the record's values. Returns false if it is no row: preamble, a comment, empty, or the header again.
   bool parse(const Record& record, std::vector<double>& values);

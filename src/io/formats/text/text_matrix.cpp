@@ -24,20 +24,24 @@ class TextMatrix final : public Matrix {
  public:
   TextMatrix(MatrixInfo description, text::TextReader& reader, const text::Sample& sample, const InputOptions& options)
       : Matrix(std::move(description)), spill_(info.path, options.memory_budget) {
-    text::RowParser parser(sample, options.text, info);
+    text::RowParser parser(sample, options, info);
     if (parser.dims() > kMaxDims) refuse(info.path, "has more than the limit of ", kMaxDims, " dimensions");
     std::vector<double> values;
     int64_t rows = 0;
     for (text::Record record; reader.next(sample.separator, record);) {
       if (!parser.parse(record, values)) continue;
       remember_line(rows++, record.line);
-      if (values.size() >= kBlockValues) store(values);
+      if (values.size() < kBlockValues) continue;
+      store(values);
+      options.check_interrupt();
     }
     store(values);
     parser.finish(rows, info);
     info.element = element_of(type_);
     set_shape(info, std::array{rows, parser.dims()}, options.role);
-    if (info.rows != rows) lines_.clear();  // One row of weights.
+    if (info.rows == rows) return;
+    lines_.clear();  // One row of weights.
+    info.column_names.clear();
   }
 
   void read(int64_t first, int64_t count, void* out) const override {
