@@ -4,15 +4,18 @@ from typing import TYPE_CHECKING
 
 from flashkmeans import _core
 from flashkmeans._core import Cancelled
-from flashkmeans._kmeans import Plan, Tuning, assign, fit, release_memory
+from flashkmeans._kmeans import Plan, assign, fit, release_memory
+from flashkmeans._options import Tuning
 from flashkmeans._quantizers import ProductQuantizer, ResidualQuantizer
-from flashkmeans._results import Gpu, MemoryPlan, Progress, Result, Timings
+from flashkmeans._reading import InputWarning
+from flashkmeans._results import Gpu, MemoryPlan, Progress, Result, Timings, load
 
 __version__ = _core.version()
 # KMeans is left out, so that `import *` does not need scikit-learn.
 __all__ = [
     "Cancelled",
     "Gpu",
+    "InputWarning",
     "MemoryPlan",
     "Plan",
     "ProductQuantizer",
@@ -24,6 +27,7 @@ __all__ = [
     "assign",
     "fit",
     "list_gpus",
+    "load",
     "release_memory",
 ]
 

@@ -161,14 +161,24 @@ _OTHERS = (("torch", "Tensor", PyTorch), ("cupy", "ndarray", CuPy), ("jax", "Arr
 _by_type: dict[type, NumPy] = {np.ndarray: NUMPY}
 
 
-def adopt(value: object) -> tuple[Array, NumPy]:
-    """The value as an array of a known framework, and that framework."""
+def _framework_of(value: object) -> NumPy | None:
     if (framework := _by_type.get(type(value))) is not None:
-        return value, framework
+        return framework
     for module_name, type_name, adapter in _OTHERS:
         module = sys.modules.get(module_name)
         if module is not None and isinstance(value, getattr(module, type_name)):
-            return value, _by_type.setdefault(type(value), adapter(module))
+            return _by_type.setdefault(type(value), adapter(module))
+    return None
+
+
+def is_array(value: object) -> bool:
+    return _framework_of(value) is not None or isinstance(value, np.ndarray)
+
+
+def adopt(value: object) -> tuple[Array, NumPy]:
+    """The value as an array of a known framework, and that framework."""
+    if (framework := _framework_of(value)) is not None:
+        return value, framework
     if np.ma.is_masked(value):  # type: ignore[no-untyped-call, unused-ignore]
         raise ValueError("the array has masked values; fill them or leave their rows out")
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):

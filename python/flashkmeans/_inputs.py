@@ -10,21 +10,20 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from flashkmeans import _core
-from flashkmeans._frameworks import NUMPY, Array, NumPy, adopt
+from flashkmeans._columns import choose_columns
+from flashkmeans._frameworks import NUMPY, Array, NumPy, adopt, is_array
+from flashkmeans._reading import Reading, given_options, native_options, readers, warn, with_python_terms
+from flashkmeans._results import Result
+from flashkmeans._slices import can_slice, dense, stream_slices
+from flashkmeans._tables import is_table, table_matrix
+from flashkmeans._values import STORED_TYPES, exact_copy, import_in_place
 
 if TYPE_CHECKING:
     from flashkmeans._files import Input
 
 Role = Literal["rows", "centroids", "weights"]
 
-_LARGEST_INTEGER = 2**53
-_STORED_TYPES = ("uint8", "int8", "float16", "bfloat16", "float32", "float64")  # In the order of DType.
-_EXACT_TYPE = {
-    **{name: name for name in _STORED_TYPES},
-    "bool": "uint8",
-    **dict.fromkeys(("int16", "uint16"), "float32"),
-    **dict.fromkeys(("int32", "uint32", "int64", "uint64"), "float64"),
-}
+_TABLE_OPTIONS = {"dataset", "columns", "drop_columns"}
 _AXES = {
     "rows": ((2, 3), "x must be N x D or B x N x D"),
     "centroids": ((2, 3), "centroids must be K x D or B x K x D"),
@@ -38,6 +37,7 @@ class Data:
     framework: NumPy = NUMPY
     array: Array = None
     files: Input | None = None
+    names: Sequence[str] = ()
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         """An output of the same framework, on the same device."""
@@ -50,9 +50,8 @@ class Data:
         if self.files is not None:
             self.files.verify_unchanged()
 
-    def companion(self, value: object, role: Role) -> _core.Operand:
+    def companion(self, other: Data) -> _core.Operand:
         """Centroids or weights for these rows, ready on their stream."""
-        other = open_data(value, role)
         gpu = other.operand.gpu
         if gpu >= 0 and (other.framework is not self.framework or gpu != self.operand.gpu):
             other.framework.synchronize(other.array)
@@ -61,35 +60,93 @@ class Data:
     def weights(self, value: Any, shape: tuple[int, ...]) -> _core.Operand | None:
         if value is None:
             return None
-        if not _paths(value):
-            value, framework = adopt(value)
-            if tuple(value.shape) != shape:
-                raise ValueError(f"weights must have one value for each row, shape {shape}, not {tuple(value.shape)}")
-            if len(shape) > 1:
-                with framework.scope(value):
-                    value = value.reshape(-1)
-        return self.companion(value, "weights")
+        if paths := _paths(value):
+            return _open_files(paths, "weights", {}).operand
+        value, framework = adopt(table_matrix(value, {}, ())[0] if is_table(value) else value)
+        if tuple(value.shape) != shape:
+            raise ValueError(f"weights must have one value for each row, shape {shape}, not {tuple(value.shape)}")
+        if len(shape) > 1:
+            with framework.scope(value):
+                value = value.reshape(-1)
+        return self.companion(open_array(value, "weights"))
 
 
-def open_data(value: Any, role: Role = "rows", dataset: str | None = None) -> Data:
+@dataclass(slots=True)
+class Model:
+    """Centroids, and what an earlier result says about them."""
+
+    centroids: Data
+    metric: str | None = "l2"
+    """None if it is a result that does not say."""
+    names: Sequence[str] = ()
+
+
+def open_model(value: Any) -> Model:
+    if isinstance(value, Result):
+        return Model(open_array(value.centroids, "centroids"), value.metric, value.columns or ())
     if paths := _paths(value):
-        return _open_files(paths, role, dataset or "")
-    if dataset is not None:
-        raise ValueError("dataset names a part of a file, but x is not a file")
-    if role == "rows" and hasattr(value, "tocsr"):
-        return _open_sparse(value.tocsr())
+        kind = readers().kind_of(os.fsencode(paths[0])) if len(paths) == 1 else ""
+        reading = {"dataset": "centroids"} if kind in ("result", "checkpoint") else {}
+        centroids = _load(_open_files(paths, "centroids", reading).operand)
+        if kind != "result":
+            return Model(centroids)
+        run = readers().read_run(os.fsencode(paths[0]))
+        return Model(centroids, run["metric"], run["columns"])
+    if not is_array(value):
+        value = table_matrix(value, {}, ())[0] if is_table(value) else dense(value) if _is_sparse(value) else value
+    return Model(open_array(value, "centroids"))
 
+
+def open_data(
+    value: Any,
+    reading: Reading | None = None,
+    *,
+    model_names: Sequence[str] = (),
+    memory_budget: int = 0,
+    may_stream: bool = True,
+) -> Data:
+    """Rows. Named columns are put in the order of `model_names`."""
+    if not reading and is_array(value):
+        return open_array(value, "rows")
+    options = given_options(reading or {})
+    if paths := _paths(value):
+        return _open_files(paths, "rows", options, model_names, memory_budget)
+
+    names: Sequence[str] = ()
+    if is_table(value):
+        of_table = {name: options.pop(name) for name in options.keys() & _TABLE_OPTIONS}
+        value, names = table_matrix(value, of_table, model_names)
+    for name in options.keys() - {"columns", "drop_columns"}:
+        raise ValueError(f"{name} says how to read a file, but x is not a file")
+    if _is_sparse(value):
+        value = value.tocsr() if may_stream and value.ndim == 2 and value.shape[0] > 0 else dense(value)
+    if may_stream and not is_array(value) and can_slice(value):
+        return Data(stream_slices(value, choose_columns(value.shape[1], (), options)))
+    array, framework = adopt(value)
+    if array.ndim > 1 and (chosen := choose_columns(array.shape[-1], (), options)):
+        with framework.scope(array):
+            array = array[..., chosen]
+    data = open_array(array, "rows")
+    data.names = names
+    return data
+
+
+def open_array(value: Any, role: Role) -> Data:
     array, framework = adopt(value)
     axes, rule = _AXES[role]
     if array.ndim not in axes:
         raise ValueError(f"{rule}, but its shape is {tuple(array.shape)}")
-    operand = _import(array, framework)
+    operand = import_in_place(array, framework)
     if operand is None:
-        array = _convert(array, framework)
-        operand = _import(array, framework)
+        array = exact_copy(array, framework)
+        operand = import_in_place(array, framework)
     if operand is None:
         raise TypeError(f"cannot read a {type(value).__name__} through DLPack")
     return Data(operand, framework, array)
+
+
+def _is_sparse(value: object) -> bool:
+    return hasattr(type(value), "tocsr")
 
 
 def _paths(value: object) -> Sequence[Any]:
@@ -100,53 +157,20 @@ def _paths(value: object) -> Sequence[Any]:
     return ()
 
 
-def _import(array: Array, framework: NumPy) -> _core.Operand | None:
-    # NumPy has bfloat16 only through ml_dtypes, and cannot export it.
-    if framework is NUMPY and array.dtype.kind == "V" and array.dtype.name == "bfloat16":
-        return _core.import_array(array.view(np.uint16), True)
-    return _core.import_array(framework.export(array), False)
+def _open_files(
+    paths: Sequence[Any], role: Role, reading: dict[str, Any], model_names: Sequence[str] = (), memory_budget: int = 0
+) -> Data:
+    options = native_options(reading, role, memory_budget)
+    encoded = [os.fsencode(path) for path in paths]
+    files, notes = with_python_terms(lambda: readers().open_files(encoded, options, model_names))
+    warn(notes)
+    return Data(_core.from_source(files), files=files, names=files.column_names)
 
 
-def _convert(array: Array, framework: NumPy) -> Array:
-    name = framework.dtype_name(array)
-    if name not in _EXACT_TYPE:
-        raise TypeError(f"cannot cluster values of type {name}; use integers or floats of at most 64 bits")
-    converted = framework.dense_copy(array, _EXACT_TYPE[name])
-    if name in ("int64", "uint64") and 0 not in array.shape:
-        with framework.scope(array):
-            if max(float(converted.max()), -float(converted.min())) >= _LARGEST_INTEGER:
-                _refuse_inexact_integers(framework.to_numpy(array))
-    return converted
-
-
-def _refuse_inexact_integers(values: Array) -> None:
-    places = np.argwhere((values > _LARGEST_INTEGER) | (values < -_LARGEST_INTEGER))
-    if len(places):
-        place = tuple(places[0])
-        where = f"row {place[1]} of problem {place[0]}" if values.ndim == 3 else f"row {place[0]}"
-        raise ValueError(f"{where} holds {values[place]}, which is too large: integers may reach 2^53")
-
-
-def _open_sparse(matrix: Any) -> Data:
-    rows, dims = matrix.shape
-
-    def read(first: int, count: int) -> Array:
-        return np.ascontiguousarray(matrix[first : first + count].toarray(), np.float64)
-
-    return Data(_core.from_callback(rows, dims, read))
-
-
-def _open_files(paths: Sequence[Any], role: Role, dataset: str) -> Data:
-    try:
-        from flashkmeans._files import open_files
-    except ImportError as error:
-        raise ImportError(f"reading files needs a flashkmeans that was built with HDF5: {error}") from error
-    files = open_files([os.fsencode(path) for path in paths], role, dataset)
-    operand = _core.from_source(files)
-    if role != "centroids":
-        return Data(operand, files=files)
-
-    stored = _STORED_TYPES[operand.source_type]
-    values = np.empty(operand.shape, "uint16" if stored == "bfloat16" else stored)
-    operand.load(NUMPY.address(values))
-    return open_data((values.astype(np.uint32) << 16).view(np.float32) if stored == "bfloat16" else values, role)
+def _load(centroids: _core.Operand) -> Data:
+    stored = STORED_TYPES[centroids.source_type]
+    values = np.empty(centroids.shape, "uint16" if stored == "bfloat16" else stored)
+    centroids.load(NUMPY.address(values))
+    if stored == "bfloat16":
+        return open_array((values.astype(np.uint32) << 16).view(np.float32), "centroids")
+    return open_array(values, "centroids")

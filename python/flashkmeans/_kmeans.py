@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import operator
 import os
 import re
-import threading
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, Literal, ParamSpec, TypedDict, TypeVar
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from flashkmeans import _core
+from flashkmeans._engines import Engine, make_room, release_idle_engines
 from flashkmeans._frameworks import Array, adopt
-from flashkmeans._inputs import Data, open_data
+from flashkmeans._inputs import Data, Model, open_data, open_model
+from flashkmeans._options import Empty, Metric, Tuning, make_resources, size, training_options, whole
+from flashkmeans._reading import Reading, Unpack, warn
 from flashkmeans._results import MemoryPlan, OnProgress, Result, relay
 
-Metric = Literal["l2", "cosine", "dot"]
-Empty = Literal["farthest", "keep"]
 _Arguments = ParamSpec("_Arguments")
 _Value = TypeVar("_Value")
 
@@ -31,30 +30,31 @@ def fit(
     tol: float = 1e-4,
     seed: int = 0,
     n_init: int = 1,
-    metric: Metric = "l2",
+    metric: Metric | None = None,
     weights: Array = None,
     empty: Empty = "farthest",
     frozen: int = 0,
-    sample: int | None = None,
+    sample: float | None = None,
     relabel: bool = True,
     distances: bool = False,
     group: bool = False,
     row_offsets: Sequence[int] | Array = None,
-    dataset: str | None = None,
     on_progress: OnProgress | None = None,
-    device: str | Plan = "auto",
+    device: Device = "auto",
+    **reading: Unpack[Reading],
 ) -> Result:
     """Clusters rows, with the result of Lloyd's algorithm in float64.
 
     Args:
-        x: N x D, or B x N x D for B independent problems; a path, a list of paths or a SciPy sparse matrix.
+        x: N x D, or B x N x D for B independent problems; a table, a path, a list of paths, or
+            anything with a shape and row slices.
         k: The number of clusters. Optional if `init` holds all centroids.
-        init: "kmeans++", "random", or starting centroids as an array or a path. k-means++ adds any that are missing.
+        init: "kmeans++", "random", or centroids as an array, a result or a path. k-means++ adds any that are missing.
         max_iter: The most iterations.
         tol: Stop once the summed squared shift of the centroids is at most this times the mean column variance.
         seed: The same rows, options and seed give the same bits on any hardware.
         n_init: Keep the best of this many runs.
-        metric: "cosine" scales rows and centroids to unit length, "dot" only centroids.
+        metric: "l2" by default. "cosine" scales rows and centroids to unit length, "dot" only centroids.
         weights: One for each row, as an array or a path.
         empty: Whether empty clusters take the farthest rows or stay where they are.
         frozen: This many leading centroids of `init` never move.
@@ -63,65 +63,77 @@ def fit(
         distances: Also return each row's squared distance.
         group: Also return the rows grouped by cluster, as `order` and `offsets`.
         row_offsets: B + 1 ascending row numbers that cut an N x D `x` into problems of different sizes.
-        dataset: Which dataset of a file.
         on_progress: Called with a `Progress`. Returning False raises `Cancelled`.
         device: "auto", "cpu", "cuda", "cuda:1", "cuda:0,1", "cuda:all", or a `Plan`.
+        reading: The command's reading options: `dataset`, `columns`, `drop_columns` and so on.
     """
-    data = open_data(x, dataset=dataset)
+    seeding, model = split_init(init)
+    data = open_rows(x, reading, model.names if model else (), device, row_offsets)
     problems = _problems(data, row_offsets)
     *rows, dims = data.operand.shape
-    seeding, start = split_init(data, init)
-    if k is None:
-        if start is None:
-            raise ValueError("give k, or starting centroids as init")
-        k = start.shape[-2]
-    if not 1 <= operator.index(k) <= rows[-1]:
+    start = data.companion(model.centroids) if model else None
+    start_rows = start.shape[-2] if start else 0
+    if k is None and start is None:
+        raise ValueError("give k, or starting centroids as init")
+    k = start_rows if k is None else whole("k", k)
+    if not 1 <= k <= rows[-1]:
         raise ValueError(f"k is {k}, but must be from 1 to the number of rows, {rows[-1]}")
+    if metric is None and model and model.metric not in ("l2", None):
+        warn([f'init was made with metric="{model.metric}"; this run uses "l2"'])
+
+    run = training_options(
+        max_iter=max_iter, tol=tol, seed=seed, n_init=n_init, empty=empty, frozen=frozen, sample=sample
+    )
+    run["metric"] = str(metric or "l2")
+    weighting = data.weights(weights, tuple(rows))
     settings = _core.make_settings(
-        k, seeding, start, frozen, max_iter, tol, checked_seed(seed), n_init, metric, empty,
-        data.weights(weights, tuple(rows)), sample or 0, bool(relabel), relay(on_progress),
-    )  # fmt: skip
-    return _run(device, data, None, settings, (*problems, k, dims), distances, group)
+        k, seeding, start, weights=weighting, relabel=bool(relabel), on_progress=relay(on_progress), **run
+    )
+    result = _run(device, data, None, settings, (*problems, k, dims), distances, group)
+    seeding = "file" if start_rows == k else seeding.replace("-", "")
+    result._run.update(run, command="fit", init=seeding, start_rows=start_rows, weighted=weights is not None)
+    return result
 
 
 def assign(
     x: Array,
     centroids: Array,
     *,
-    metric: Metric = "l2",
+    metric: Metric | None = None,
     weights: Array = None,
     distances: bool = False,
     group: bool = False,
     row_offsets: Sequence[int] | Array = None,
-    dataset: str | None = None,
     on_progress: OnProgress | None = None,
-    device: str | Plan = "auto",
+    device: Device = "auto",
+    **reading: Unpack[Reading],
 ) -> Result:
-    """Labels each row with its nearest centroid. `centroids` is K x D, B x K x D or a path; the rest is as in `fit`."""
-    data = open_data(x, dataset=dataset)
+    """Labels each row with its nearest centroid. The options are as in `fit`.
+
+    `centroids` is K x D, B x K x D, a path or a `Result`. A result, also in a file, gives the default `metric`, and
+    named columns are matched to its own.
+    """
+    model = open_model(centroids)
+    if metric is None and model.metric is None:
+        raise ValueError("this result does not record its metric; give metric=")
+    data = open_rows(x, reading, model.names, device, row_offsets)
     problems = _problems(data, row_offsets)
     *rows, dims = data.operand.shape
-    given = data.companion(centroids, "centroids")
+    given = data.companion(model.centroids)
+    chosen_metric = str(metric or model.metric)
     settings = _core.make_settings(
-        metric=metric, weights=data.weights(weights, tuple(rows)), on_progress=relay(on_progress)
+        metric=chosen_metric, weights=data.weights(weights, tuple(rows)), on_progress=relay(on_progress)
     )
-    return _run(device, data, given, settings, (*problems, given.shape[-2], dims), distances, group)
+    k = given.shape[-2]
+    result = _run(device, data, given, settings, (*problems, k, dims), distances, group)
+    result._run.update(command="assign", metric=chosen_metric, init="file", start_rows=k, weighted=weights is not None)
+    return result
 
 
 def release_memory() -> None:
-    """Frees the device memory, host memory and threads that `fit` and `assign` keep for their next call."""
+    """Frees the device memory, host memory and threads that are kept for later calls, those of idle plans too."""
     _idle_engines.clear()
-
-
-class Tuning(TypedDict, total=False):
-    """Switches for tests and measurements. None of them changes a result."""
-
-    kernel: Literal["auto", "wgmma", "mma", "mma_k8"]
-    skipping: Literal["auto", "on", "off"] | bool
-    changed_rows_only: bool
-    overlap: bool
-    block_rows: int
-    centroid_splits: int
+    release_idle_engines()
 
 
 def _on_this_plan(function: Callable[_Arguments, Result]) -> Callable[Concatenate[Plan, _Arguments], Result]:
@@ -135,7 +147,7 @@ def _on_this_plan(function: Callable[_Arguments, Result]) -> Callable[Concatenat
 
 
 class Plan:
-    """A device, budgets and threads. It keeps its memory between calls, so a repeated call allocates only its results.
+    """A device, budgets and threads. It keeps its memory between calls, until another call is short of it.
 
     Budgets are bytes, or sizes such as "8G". Threads that share a plan take turns.
     """
@@ -149,54 +161,47 @@ class Plan:
         threads: int | None = None,
         tuning: Tuning | None = None,
     ) -> None:
-        switches: dict[str, Any] = dict(tuning or {})
-        if unknown := switches.keys() - Tuning.__annotations__.keys():
-            raise ValueError(f"unknown tuning {sorted(unknown)}; there are {list(Tuning.__annotations__)}")
-        if isinstance(switches.get("skipping"), bool):
-            switches["skipping"] = "on" if switches["skipping"] else "off"
-        self._resources = _core.make_resources(
-            str(device), _size(device_memory), _size(host_memory), threads or 0, **switches
+        self._host_memory = size("host_memory", host_memory)
+        self._resources = make_resources(
+            device, size("device_memory", device_memory), self._host_memory, threads, tuning
         )
-        self._engine = _core.Engine(self._resources)
-        self._turn = threading.RLock()
-        self._running = False
+        self._engine = Engine(self._resources)
 
     fit = _on_this_plan(fit)
     assign = _on_this_plan(assign)
 
-    def memory_plan(self, x: Array, k: int, *, dataset: str | None = None) -> MemoryPlan:
-        """Where `fit` would keep the rows. It reads none of them."""
-        data = open_data(x, dataset=dataset)
-        return MemoryPlan(*self._use(lambda engine: engine.memory_plan(data.operand, k)))
+    def memory_plan(self, x: Array, k: int, **reading: Unpack[Reading]) -> MemoryPlan:
+        """Where `fit` would keep the rows. It clusters none of them."""
+        data = open_rows(x, reading, (), self)
+        settings = _core.make_settings(whole("k", k))
+        return MemoryPlan._of(*self._engine.use(lambda engine: engine.memory_plan(data.operand, settings)))
 
     def release_memory(self) -> None:
         """Frees what the plan holds. It can still be used."""
-        self._use(_core.Engine.release)
-
-    def _use(self, work: Callable[[_core.Engine], _Value]) -> _Value:
-        with self._turn:
-            if self._running:
-                raise RuntimeError("a plan cannot be used from its own progress callback")
-            try:
-                self._running = True
-                return work(self._engine)
-            finally:
-                self._running = False
+        self._engine.release()
 
 
-# By device name. A running call holds its engine itself, so every thread and nested call gets its own.
-_idle_engines: dict[str, list[_core.Engine]] = {}
+class AutoDevice(NamedTuple):
+    """As "auto", with a limit on the threads."""
+
+    threads: int
 
 
-def _use_idle_engine(device: str, data: Data, work: Callable[[_core.Engine], Result]) -> Result:
+Device = str | Plan | AutoDevice
+
+# A running call holds its engine itself, so every thread and nested call gets its own.
+_idle_engines: dict[str | AutoDevice, list[Engine]] = {}
+
+
+def _use_idle_engine(device: str | AutoDevice, data: Data, work: Callable[[_core.Engine], Result]) -> Result:
     if device == "auto" and data.operand.gpu >= 0:
         device = f"cuda:{data.operand.gpu}"
     try:
         engine = _idle_engines[device].pop()
     except (KeyError, IndexError):
-        engine = _core.Engine(_core.make_resources(device))
+        engine = Engine(resources_of(device))
     try:
-        result = work(engine)
+        result = engine.use(work)
     except BaseException:
         engine.release()  # The traceback would keep it alive.
         raise
@@ -207,7 +212,7 @@ def _use_idle_engine(device: str, data: Data, work: Callable[[_core.Engine], Res
 
 
 def _run(
-    device: str | Plan,
+    device: Device,
     data: Data,
     centroids: _core.Operand | None,
     settings: _core.Settings,
@@ -227,14 +232,18 @@ def _run(
             data.empty(rows, "int64") if group else None,
             data.empty((*problems, k + 1), "int64") if group else None,
         )
+        if centroids is None:
+            make_room(engine, data.operand, settings)
         addresses = [0 if array is None else data.framework.address(array) for array in arrays]
         return Result(*arrays, engine.run(data.operand, centroids, settings, data.stream(), addresses))
 
     if isinstance(device, Plan):
-        result = retry_if_memory_is_short(data, lambda: device._use(work))
+        result = retry_if_memory_is_short(data, lambda: device._engine.use(work))
     else:
-        result = retry_if_memory_is_short(data, lambda: _use_idle_engine(str(device), data, work))
+        name = device if isinstance(device, AutoDevice) else str(device)
+        result = retry_if_memory_is_short(data, lambda: _use_idle_engine(name, data, work))
     data.verify_unchanged()
+    result._run.update(columns=data.names, shards=data.files.shards if data.files else ())
     return result
 
 
@@ -249,21 +258,22 @@ def retry_if_memory_is_short(data: Data, attempt: Callable[[], _Value]) -> _Valu
     return attempt()
 
 
-def resources_of(device: str | Plan) -> _core.Resources:
-    return device._resources if isinstance(device, Plan) else _core.make_resources(str(device))
+def resources_of(device: Device) -> _core.Resources:
+    if isinstance(device, AutoDevice):
+        return make_resources("auto", threads=device.threads)
+    return device._resources if isinstance(device, Plan) else make_resources(device)
 
 
-def split_init(data: Data, init: str | Array) -> tuple[str, _core.Operand | None]:
+def open_rows(x: Array, reading: Reading, names: Sequence[str], device: Device, row_offsets: object = None) -> Data:
+    budget = device._host_memory if isinstance(device, Plan) else 0
+    return open_data(x, reading, model_names=names, memory_budget=budget, may_stream=row_offsets is None)
+
+
+def split_init(init: str | Array) -> tuple[str, Model | None]:
     """The name of the seeding, and the centroids that are given."""
     if isinstance(init, str) and (init in _SEEDINGS or not (re.search(r"[./]", init) or os.path.exists(init))):
         return init, None
-    return "kmeans++", data.companion(init, "centroids")
-
-
-def checked_seed(seed: int) -> int:
-    if not 0 <= operator.index(seed) < 2**64:
-        raise ValueError(f"seed is {seed}, but must be from 0 to 2^64 - 1")
-    return seed
+    return "kmeans++", open_model(init)
 
 
 def _problems(data: Data, row_offsets: Sequence[int] | Array) -> list[int]:
@@ -274,14 +284,5 @@ def _problems(data: Data, row_offsets: Sequence[int] | Array) -> list[int]:
     offsets, framework = adopt(row_offsets)
     if data.array is None or len(shape) != 2 or offsets.ndim != 1 or len(offsets) < 2:
         raise ValueError("row_offsets must be B + 1 row numbers, and x an N x D array")
-    data.operand.split([operator.index(offset) for offset in framework.to_numpy(offsets).tolist()])
+    data.operand.split([whole("a row offset", offset) for offset in framework.to_numpy(offsets).tolist()])
     return [len(offsets) - 1]
-
-
-def _size(size: int | str | None) -> int:
-    if not isinstance(size, str):
-        return int(size or 0)
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT]?)(?:I?B)?", size.upper())
-    if match is None:
-        raise ValueError(f"'{size}' is not a size such as 64M or 8G")
-    return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import operator
+from collections.abc import Sequence
 from typing import ClassVar, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flashkmeans import _core
+from flashkmeans._engines import release_idle_engines
 from flashkmeans._frameworks import Array, adopt
-from flashkmeans._inputs import Data, open_data
-from flashkmeans._kmeans import Empty, Plan, checked_seed, resources_of, retry_if_memory_is_short, split_init
+from flashkmeans._inputs import Data, open_array
+from flashkmeans._kmeans import Plan, open_rows, resources_of, retry_if_memory_is_short, split_init
+from flashkmeans._options import Empty, training_options, whole
+from flashkmeans._reading import Reading, Unpack
 from flashkmeans._results import OnProgress, relay
 
 _Self = TypeVar("_Self", bound="_Quantizer")
@@ -19,10 +22,11 @@ _Self = TypeVar("_Self", bound="_Quantizer")
 
 class _Quantizer:
     _kind: ClassVar[str]
+    _columns: Sequence[str] = ()  # An older pickle has none.
 
     def __init__(self, codebooks: int, k: int = 256) -> None:
-        self.codebooks = operator.index(codebooks)
-        self.k = operator.index(k)
+        self.codebooks = whole("codebooks", codebooks)
+        self.k = whole("k", k)
         self._centroids: NDArray[np.float64] | None = None
 
     @classmethod
@@ -58,28 +62,33 @@ class _Quantizer:
         weights: Array = None,
         empty: Empty = "farthest",
         frozen: int = 0,
-        sample: int | None = None,
-        dataset: str | None = None,
+        sample: float | None = None,
         on_progress: OnProgress | None = None,
         device: str | Plan = "auto",
+        **reading: Unpack[Reading],
     ) -> _Self:
         """Makes each codebook what `flashkmeans.fit` gives with these options on its columns or residuals."""
-        data = open_data(x, dataset=dataset)
+        seeding, model = split_init(init)
+        data = open_rows(x, reading, (), device)
         rows, dims = _matrix_shape(data)
-        seeding, start = split_init(data, init)
+        options = training_options(
+            max_iter=max_iter, tol=tol, seed=seed, n_init=n_init, empty=empty, frozen=frozen, sample=sample
+        )
+        start = data.companion(model.centroids) if model else None
         settings = _core.make_settings(
-            self.k, seeding, start, frozen, max_iter, tol, checked_seed(seed), n_init, "l2", empty,
-            data.weights(weights, (rows,)), sample or 0, on_progress=relay(on_progress),
-        )  # fmt: skip
+            self.k, seeding, start, weights=data.weights(weights, (rows,)), on_progress=relay(on_progress), **options
+        )
         native = self._native(device, data.stream(), dims)
+        release_idle_engines()  # Training plans its memory anew, from what is free.
         retry_if_memory_is_short(data, lambda: native.train(data.operand, settings))
         data.verify_unchanged()
         self._centroids = np.frombuffer(native.centroids()).reshape(self.codebooks, self.k, -1).copy()
+        self._columns = data.names
         return self
 
-    def encode(self, x: Array, *, dataset: str | None = None, device: str | Plan = "auto") -> Array:
+    def encode(self, x: Array, *, device: str | Plan = "auto", **reading: Unpack[Reading]) -> Array:
         """N x codebooks codes on the device of `x`: uint8 if `k` is at most 256, and uint16 above."""
-        data = open_data(x, dataset=dataset)
+        data = open_rows(x, reading, self._columns, device)
         rows, _ = _matrix_shape(data)
         native = self._trained(device, data.stream())
         codes = data.empty((rows, self.codebooks), self._code_type)
@@ -99,7 +108,7 @@ class _Quantizer:
             )
         codes = framework.dense_copy(codes, self._code_type)
         rows = framework.empty(codes, (len(codes), self.dims), np.dtype(dtype).name)
-        output = open_data(rows)
+        output = open_array(rows, "rows")
         on_gpu = output.operand.gpu >= 0
         native = self._trained("auto" if on_gpu else "cpu", output.stream())
         native.decode(framework.address(codes), len(codes), rows.dtype.itemsize == 4, framework.address(rows), on_gpu)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from flashkmeans._frameworks import Array
+from flashkmeans._frameworks import Array, adopt
+from flashkmeans._reading import readers
+from flashkmeans._records import Extensible
 
 Phase = Literal["checking", "seeding", "iterating", "labelling"]
 _PHASES: tuple[Phase, ...] = ("checking", "seeding", "iterating", "labelling")
 _ITERATION_STATS = np.dtype([("inertia", "f8"), ("shift", "f8"), ("changed", "f8"), ("refilled", "i8")])
+_ARRAYS = ("centroids", "counts", "labels", "distances", "order", "offsets")  # Also their names in a result file.
 
 
 class Gpu(NamedTuple):
@@ -22,9 +26,8 @@ class Gpu(NamedTuple):
     total_memory: int
 
 
-class MemoryPlan(NamedTuple):
-    """Resident rows stay where they are computed on, cached ones in host memory; streamed ones are read again."""
-
+# Programs unpack these three tuples, so they stay as they are. New figures go in their subclasses.
+class _MemoryPlan(NamedTuple):
     device: str
     block_rows: int
     resident_rows: int
@@ -34,9 +37,7 @@ class MemoryPlan(NamedTuple):
     host_bytes: int
 
 
-class Timings(NamedTuple):
-    """Seconds for each phase, and for each iteration of the last run."""
-
+class _Timings(NamedTuple):
     checking: float
     seeding: float
     iterating: float
@@ -44,9 +45,7 @@ class Timings(NamedTuple):
     iterations: tuple[float, ...]
 
 
-class Progress(NamedTuple):
-    """`inertia`, `shift` and `changed` belong to the latest finished iteration."""
-
+class _Progress(NamedTuple):
     phase: Phase
     run: int
     iteration: int
@@ -57,6 +56,18 @@ class Progress(NamedTuple):
     changed: float
 
 
+class MemoryPlan(Extensible, _MemoryPlan):
+    """Resident rows stay where they are computed on, cached ones in host memory; streamed ones are read again."""
+
+
+class Timings(Extensible, _Timings):
+    """Seconds for each phase, and for each iteration of the last run."""
+
+
+class Progress(Extensible, _Progress):
+    """`inertia`, `shift` and `changed` belong to the latest finished iteration."""
+
+
 OnProgress = Callable[[Progress], object]
 
 
@@ -65,7 +76,7 @@ def relay(callback: OnProgress | None) -> Callable[..., bool] | None:
         return None
 
     def call(phase: int, *numbers: Any) -> bool:
-        answer = callback(Progress(_PHASES[phase], *numbers))
+        answer = callback(Progress._of(_PHASES[phase], *numbers))
         return answer is not False and answer is not np.False_
 
     return call
@@ -89,6 +100,22 @@ class Result:
     offsets: Array
     """K + 1 int64: cluster c is `order[offsets[c]:offsets[c + 1]]`."""
     _report: tuple[Any, ...] = field(repr=False)
+    _run: dict[str, Any] = field(default_factory=dict, repr=False)
+    """What a result file says about the run, by its names there."""
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        # An older pickle lacks the newer fields, which get their defaults.
+        Result.__init__(self, **state[1])
+
+    @property
+    def metric(self) -> str | None:
+        """None if it comes from a pickle that did not record it."""
+        return self._run.get("metric")
+
+    @property
+    def columns(self) -> list[str] | None:
+        """The names of the D columns, if the input had any."""
+        return list(self._run.get("columns", ())) or None
 
     @property
     def inertia(self) -> Any:
@@ -110,13 +137,53 @@ class Result:
 
     @property
     def memory(self) -> MemoryPlan:
-        return MemoryPlan(*self._report[1])
+        return MemoryPlan._of(*self._report[1])
 
     @property
     def seconds(self) -> Timings:
-        *phases, iterations = self._report[2]
-        return Timings._make([*phases, tuple(np.frombuffer(iterations).tolist())])
+        checking, seeding, iterating, labelling, iterations, *later = self._report[2]
+        each = tuple(np.frombuffer(iterations).tolist())
+        return Timings._of(checking, seeding, iterating, labelling, each, *later)
+
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Writes the command's result file. It replaces a file that is not an earlier result only with `force`."""
+        if self.counts.ndim > 1:
+            raise ValueError("a result file holds one problem; pickle a batch")
+        if self.metric is None:
+            raise ValueError("this result does not record its metric; save that of assign(x, result, metric=...)")
+        if not force and os.path.lexists(path) and readers().kind_of(os.fsencode(path)) != "result":
+            raise FileExistsError(f"{os.fspath(path)} is not an earlier result; move it away, or give force=True")
+        arrays = {}
+        for name in _ARRAYS:
+            if getattr(self, name) is not None:
+                array, framework = adopt(getattr(self, name))
+                arrays[name] = np.ascontiguousarray(framework.to_numpy(array))
+        _check_arrays(arrays, "the result")
+        readers().write_result(os.fsencode(path), arrays, self._report, self._run)
 
     def _of_each_problem(self, column: int) -> Any:
         problems = self._report[0]
         return np.array([problem[column] for problem in problems]) if self.counts.ndim > 1 else problems[0][column]
+
+
+def load(path: str | os.PathLike[str]) -> Result:
+    """Reads a result file of the command or of `Result.save`, whole, into NumPy arrays."""
+    arrays, report, run = readers().read_result(os.fsencode(path))
+    _check_arrays(arrays, os.fspath(path))
+    return Result(**{name: arrays.get(name) for name in _ARRAYS}, _report=report, _run=run)
+
+
+def _check_arrays(arrays: dict[str, Array], owner: str) -> None:
+    rows, clusters = len(arrays["labels"]), len(arrays["centroids"])
+    expected = {
+        "centroids": ("float64", (clusters, arrays["centroids"].shape[-1])),
+        "counts": ("int64", (clusters,)),
+        "labels": ("int32", (rows,)),
+        "distances": ("float64", (rows,)),
+        "order": ("int64", (int(arrays["counts"].sum()),)),
+        "offsets": ("int64", (clusters + 1,)),
+    }
+    for name, array in arrays.items():
+        dtype, shape = expected[name]
+        if array.dtype != dtype or array.shape != shape:
+            raise ValueError(f"{name} of {owner} must be {shape} of {dtype}, not {array.shape} of {array.dtype}")

@@ -10,10 +10,12 @@ import sklearn.cluster
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
+from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
+from flashkmeans._distances import distance_matrix
 from flashkmeans._frameworks import Array
-from flashkmeans._kmeans import assign, fit
+from flashkmeans._kmeans import AutoDevice, assign, fit
 from flashkmeans._results import Result
 
 # float64 comes first, since any other type is converted to it. The narrow types are read as they are.
@@ -66,16 +68,24 @@ class KMeans(sklearn.cluster.KMeans):  # type: ignore[misc]
     def _assign(self, X: Array, sample_weight: Array) -> Result:
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse="csr", dtype=_TYPES, reset=False)
-        # labels_ belong to the float64 centres, so use those unless the user has set others.
+        return assign(X, self._centers(), weights=_weights(sample_weight, X), device=_device())
+
+    def _transform(self, X: Array) -> Array:
+        """Serves `transform` and `fit_transform`."""
+        X = check_array(X, accept_sparse="csr", dtype=_TYPES)
+        centers = self._centers()
+        dtype = np.float32 if X.dtype == np.asarray(self.cluster_centers_).dtype == np.float32 else np.float64
+        return distance_matrix(X, centers, assign(X, centers, device=_device()).labels, dtype)
+
+    def _centers(self) -> Array:
+        """labels_ belong to the float64 centres, so those serve unless the user has set others."""
         centers = np.asarray(self.cluster_centers_)
         exact = getattr(self, "_exact_centers", centers)
-        if np.array_equal(exact.astype(centers.dtype), centers):
-            centers = exact
-        return assign(X, centers, weights=_weights(sample_weight, X))
+        return exact if np.array_equal(exact.astype(centers.dtype), centers) else centers
 
     def _best_run(self, X: Array, weights: Array) -> Result:
         random_state = check_random_state(self.random_state)
-        options: dict[str, Any] = {"max_iter": self.max_iter, "tol": self.tol, "weights": weights}
+        options: dict[str, Any] = {"max_iter": self.max_iter, "tol": self.tol, "weights": weights, "device": _device()}
         named = isinstance(self.init, str)
         runs = self.n_init
         if runs == "auto":
@@ -85,7 +95,8 @@ class KMeans(sklearn.cluster.KMeans):  # type: ignore[misc]
             seed = int(random_state.randint(2**63, dtype=np.uint64))
             return fit(X, self.n_clusters, init=self.init, n_init=runs, seed=seed, **options)
         if callable(self.init):
-            starts = (self.init(X, self.n_clusters, random_state=random_state) for _ in range(runs))
+            floats = X if X.dtype in (np.float32, np.float64) else X.astype(np.float64)
+            starts = (self.init(floats, self.n_clusters, random_state=random_state) for _ in range(runs))
             results = (fit(X, init=self._checked_start(start, X), **options) for start in starts)
             return min(results, key=lambda result: result.inertia)
         if runs != 1:
@@ -101,6 +112,11 @@ class KMeans(sklearn.cluster.KMeans):  # type: ignore[misc]
         if start.shape[1] != X.shape[1]:
             raise ValueError(f"{prefix} features of the data {X.shape[1]}.")
         return start
+
+
+def _device() -> AutoDevice:
+    """OMP_NUM_THREADS and threadpoolctl limit the threads, as they do scikit-learn's."""
+    return AutoDevice(_openmp_effective_n_threads(only_physical_cores=False))
 
 
 def _weights(sample_weight: Array, X: Array) -> Array:

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <chrono>
 #include <initializer_list>
 #include <memory>
 #include <string>
@@ -16,6 +15,8 @@
 #include "flashkmeans/kmeans.hpp"
 #include "flashkmeans/quantizers.hpp"
 #include "python/operand.hpp"
+#include "python/report.hpp"
+#include "python/signals.hpp"
 
 namespace flashkmeans::python {
 namespace {
@@ -53,27 +54,26 @@ Resources make_resources(std::string device, int64_t device_memory, int64_t host
                      .centroid_splits = centroid_splits}};
 }
 
-/// Lets Python handle signals, and calls the user's callback. What either raises passes through the library.
+/// Lets Python handle signals, which it also does in the user's callback. What either raises passes through the
+/// library.
 class ProgressRelay {
  public:
   explicit ProgressRelay(nb::handle callback) : callback_(callback) {}
 
   bool operator()(const Progress& progress) {
-    // Taking the GIL can cost milliseconds when other threads are busy, so short calls never do.
-    if (callback_.is_none() && Clock::now() - last_look_ < std::chrono::milliseconds(50)) return true;
+    if (callback_.is_none()) {
+      check_signals_();
+      return true;
+    }
     const nb::gil_scoped_acquire gil;
-    last_look_ = Clock::now();
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
     const IterationStats& last = progress.last;
-    return callback_.is_none() ||
-           nb::cast<bool>(callback_(static_cast<int>(progress.phase), progress.run, progress.iteration,
+    return nb::cast<bool>(callback_(static_cast<int>(progress.phase), progress.run, progress.iteration,
                                     progress.rows_done, progress.rows_total, last.inertia, last.shift, last.changed));
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
   nb::handle callback_;
-  Clock::time_point last_look_ = Clock::now();
+  SignalCheck check_signals_;
 };
 
 /// `Options`, and the Python objects that they point into.
@@ -107,29 +107,6 @@ Settings make_settings(int64_t clusters, std::string_view init, const nb::object
           .callback = callback};
 }
 
-template <class T>
-nb::bytes bytes_of(std::span<const T> values) {
-  return nb::bytes(reinterpret_cast<const char*>(values.data()), values.size_bytes());
-}
-
-nb::tuple describe(const MemoryPlan& memory) {
-  return nb::make_tuple(memory.device, memory.block_rows, memory.resident_rows, memory.cached_rows,
-                        memory.streamed_rows, memory.device_bytes, memory.host_bytes);
-}
-
-/// Plain data, which `Result` unpacks only when it is asked to.
-nb::tuple describe(const Result& result) {
-  nb::list problems;
-  for (const Summary& problem : result.problems) {
-    problems.append(nb::make_tuple(problem.inertia, problem.iterations, problem.converged,
-                                   bytes_of<IterationStats>(problem.history)));
-  }
-  const Timings& seconds = result.seconds;
-  return nb::make_tuple(problems, describe(result.memory),
-                        nb::make_tuple(seconds.checking, seconds.seeding, seconds.iterating, seconds.labelling,
-                                       bytes_of<double>(seconds.iterations)));
-}
-
 /// A `Plan` that is made when needed and survives `fork`. The Python side lets one thread use it at a time.
 class Engine {
  public:
@@ -159,8 +136,8 @@ class Engine {
     return describe(*result);
   }
 
-  nb::tuple memory_plan(const Operand& x, int64_t clusters) {
-    return describe(plan().memory_plan(x.rows, {.clusters = clusters}));
+  nb::tuple memory_plan(const Operand& x, const Settings& settings) {
+    return describe(plan().memory_plan(x.rows, settings.options));
   }
 
   void release() {

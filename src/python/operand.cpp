@@ -3,6 +3,7 @@
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <cstring>
 #include <optional>
 #include <utility>
@@ -73,29 +74,52 @@ std::unique_ptr<Operand> from_source(const RowSource& source) {
   return operand;
 }
 
-/// Rows that a Python function makes on demand, as dense float64.
+/// Rows that a Python function makes on demand, a piece at a time, so that its copies stay small.
 class CallbackSource final : public RowSource {
  public:
-  CallbackSource(int64_t rows, int64_t dims, nb::callable read) : rows_(rows), dims_(dims), read_(std::move(read)) {}
-  [[nodiscard]] int64_t rows() const override { return rows_; }
-  [[nodiscard]] int64_t dims() const override { return dims_; }
-  [[nodiscard]] DType type() const override { return DType::f64; }
+  struct Layout {
+    int64_t rows;
+    int64_t dims;
+    DType type;
+    int64_t chunk_rows;
+    int64_t piece_rows;
+    int64_t overhead_bytes;
+  };
+
+  CallbackSource(const Layout& layout, nb::callable read) : layout_(layout), read_(std::move(read)) {}
+  [[nodiscard]] int64_t rows() const override { return layout_.rows; }
+  [[nodiscard]] int64_t dims() const override { return layout_.dims; }
+  [[nodiscard]] DType type() const override { return layout_.type; }
+  [[nodiscard]] int64_t preferred_rows() const override { return layout_.chunk_rows; }
+  [[nodiscard]] int64_t read_overhead_bytes() const override { return layout_.overhead_bytes; }
 
   void read(int64_t first, int64_t count, void* out) const override {
+    auto* next = static_cast<std::byte*>(out);
+    const int64_t row_bytes = dims() * size_of(type());
     const nb::gil_scoped_acquire gil;
-    const auto block = nb::cast<nb::ndarray<const double, nb::c_contig, nb::device::cpu>>(read_(first, count));
-    if (std::cmp_not_equal(block.size(), count * dims_)) throw nb::value_error("a block of rows has the wrong size");
-    std::memcpy(out, block.data(), block.nbytes());
+    for (const int64_t end = first + count; first < end;) {
+      const int64_t piece_rows = std::min(end - first, layout_.piece_rows - first % layout_.piece_rows);
+      const nb::object operand = read_(first, piece_rows);
+      const MatrixView& piece = nb::cast<const Operand&>(operand).rows.view;
+      if (piece.rows != piece_rows || piece.dims != dims() || piece.type != type())
+        throw nb::value_error("a slice of rows has the wrong shape or type");
+      for (int64_t row = 0; row < piece_rows; ++row, next += row_bytes) {
+        std::memcpy(next, static_cast<const std::byte*>(piece.data) + row * piece.row_stride * size_of(type()),
+                    static_cast<size_t>(row_bytes));
+      }
+      first += piece_rows;
+    }
   }
 
  private:
-  int64_t rows_;
-  int64_t dims_;
+  Layout layout_;
   nb::callable read_;
 };
 
-std::unique_ptr<Operand> from_callback(int64_t rows, int64_t dims, nb::callable read) {
-  auto source = std::make_unique<CallbackSource>(rows, dims, std::move(read));
+std::unique_ptr<Operand> from_callback(int64_t rows, int64_t dims, int type, int64_t chunk_rows, int64_t piece_rows,
+                                       int64_t overhead_bytes, nb::callable read) {
+  const CallbackSource::Layout layout{rows, dims, static_cast<DType>(type), chunk_rows, piece_rows, overhead_bytes};
+  auto source = std::make_unique<CallbackSource>(layout, std::move(read));
   auto operand = from_source(*source);
   operand->own_source = std::move(source);
   return operand;

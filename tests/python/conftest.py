@@ -1,5 +1,7 @@
 import importlib
 import os
+import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -58,6 +60,20 @@ def framework(request):
         return array.cpu().numpy() if name == "torch" else array.get() if name == "cupy" else np.asarray(array)
 
     return SimpleNamespace(name=name, put=put, get=get)
+
+
+@pytest.fixture(scope="session")
+def program():
+    path = Path(flashkmeans.__file__).parents[2] / "flashkmeans"
+    if not path.is_file():
+        pytest.skip("the program was not built beside the package")
+    return path
+
+
+@pytest.fixture
+def command(program):
+    """Runs the program, and returns what it prints."""
+    return lambda line: subprocess.check_output([program, *line.split()], text=True)
 
 
 @pytest.fixture

@@ -139,6 +139,24 @@ def test_wrong_options_are_named(x, options, message):
         flashkmeans.fit(x, **{"k": 5, **options})
 
 
+def test_counts_may_be_written_as_floats(x):
+    counts = {"k": 5, "sample": 100, "max_iter": 3, "n_init": 2, "seed": 7}
+    floats = {name: float(count) for name, count in counts.items()}
+    assert_same(flashkmeans.Plan(threads=1.0, host_memory=1e9).fit(x, **floats), flashkmeans.fit(x, **counts))
+
+
+@pytest.mark.parametrize("name", ["k", "sample", "max_iter", "n_init", "seed", "frozen", "tol", "metric", "empty"])
+@pytest.mark.parametrize("value", [-0.5, "many", [1], float("nan"), -(10**30)])
+def test_an_option_of_the_wrong_kind_gets_a_short_error(x, name, value):
+    with pytest.raises((TypeError, ValueError), match=rf"^{name}\b.{{,100}}$"):
+        flashkmeans.fit(x, **{"k": 5, name: value})
+
+
+def test_an_unknown_option_is_refused(x):
+    with pytest.raises(TypeError, match="'max_iters'"):
+        flashkmeans.fit(x, 5, max_iters=3)
+
+
 def test_wrong_rows_are_named(x):
     with pytest.raises(ValueError, match=r"shape is \(600,\)"):
         flashkmeans.fit(x[:, 0], 5)

@@ -56,6 +56,64 @@ def test_idle_plans_give_way_when_an_output_cannot_be_allocated(x, monkeypatch):
     assert_same(flashkmeans.Plan().fit(x, 5), expected)
 
 
+def on_another_thread(work):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
+def resident_bytes():
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def test_an_idle_plan_gives_its_memory_to_a_fit_that_would_stream(tmp_path):
+    pytest.importorskip("flashkmeans._files")
+    path = tmp_path / "rows.npy"
+    np.save(path, np.ones((1 << 19, 48), np.float32))
+    idle = flashkmeans.Plan("cpu")
+    on_another_thread(lambda: idle.fit(path, 1))
+    flashkmeans.fit(path, 1, device="cpu")
+    assert idle._engine.holds_memory, "there was room for both"
+    held = resident_bytes()
+    assert flashkmeans.Plan("cpu", host_memory="16M").fit(path, 1).memory.streamed_rows > 0
+    assert resident_bytes() < held - path.stat().st_size / 2
+
+
+def test_a_failed_allocation_frees_idle_plans_and_spares_running_ones(x):
+    idle, running = flashkmeans.Plan(), flashkmeans.Plan()
+    idle.fit(x, 5)
+
+    def run_short():
+        with pytest.raises(MemoryError):
+            flashkmeans.Plan("cpu", host_memory=100).fit(x, 500)
+
+    def meanwhile(_):
+        run_short()
+        on_another_thread(run_short)
+
+    result = running.fit(x, 5, on_progress=meanwhile)
+    assert (idle._engine.holds_memory, running._engine.holds_memory) == (False, True)
+    assert_same(result, idle.fit(x, 5))
+
+
+@pytest.mark.parametrize("holder", ["plan", "fit"])
+def test_gpu_memory_that_idles_is_not_lost_to_another_threads_fit(cuda_torch, holder):
+    torch = cuda_torch
+    rows = np.random.default_rng(0).random((1 << 22, 64), np.float32)
+    options = {"init": rows[:16], "max_iter": 1}
+    flashkmeans.release_memory()
+    torch.cuda.empty_cache()
+    idle = flashkmeans.Plan("cuda") if holder == "plan" else "cuda"
+    on_another_thread(lambda: flashkmeans.fit(rows, device=idle, **options))
+    # With the driver's share set aside, the rows fit only if nearly all of the idle memory comes back.
+    ballast = torch.empty(torch.cuda.mem_get_info()[0] - rows.nbytes * 3 // 4, dtype=torch.uint8, device="cuda")
+    try:
+        assert flashkmeans.fit(rows, device="cuda:0", **options).memory.resident_rows == len(rows)
+    finally:
+        del ballast
+        torch.cuda.empty_cache()
+
+
 def test_the_callback_sees_progress_and_can_stop_the_run(x):
     seen = []
     assert_same(flashkmeans.fit(x, 5, on_progress=seen.append), flashkmeans.fit(x, 5))
@@ -111,7 +169,24 @@ def test_a_forked_child_does_not_wait_for_its_parents_threads():
         assert pool.apply_async(inertia_on_cpu, (rows,)).get(60) == expected
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_can_use_a_plan_that_was_busy_at_the_fork(x):
+    plan = flashkmeans.Plan("cpu")
+    expected = plan.fit(x, 5)
+    child = multiprocessing.get_context("fork").Process(target=lambda: assert_same(plan.fit(x, 5), expected))
+    inside, forked = threading.Event(), threading.Event()
+    busy = threading.Thread(target=lambda: plan.fit(x, 5, on_progress=lambda _: inside.set() or forked.wait()))
+    busy.start()
+    inside.wait()
+    child.start()
+    forked.set()
+    busy.join()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
 def test_importing_needs_only_numpy():
-    heavy = "{'sklearn', 'scipy', 'torch', 'jax', 'cupy', 'flashkmeans._files'}"
+    heavy = "{'pyarrow', 'pandas', 'sklearn', 'scipy', 'torch', 'jax', 'cupy', 'flashkmeans._files'}"
     script = f"import sys; from flashkmeans import *; fit([[0], [1]], 2); print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -1,9 +1,14 @@
+import os
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 pytest.importorskip("sklearn")
+from same import squared_distances
+from scipy import sparse
 from sklearn import cluster, datasets
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
@@ -78,6 +83,47 @@ def test_a_callable_init_is_tried_ten_times(x):
     model = KMeans(5, init=init, random_state=0).fit(x)
     assert len(starts) == 10
     assert model.inertia_ == min(KMeans(5, init=start).fit(x).inertia_ for start in starts)
+
+
+@pytest.mark.parametrize(("given", "seen"), [("uint8", "float64"), ("float16", "float64"), ("float32", "float32")])
+def test_a_callable_init_gets_floats(x, given, seen):
+    types = []
+    KMeans(2, init=lambda rows, k, random_state: types.append(rows.dtype) or rows[:k], n_init=1).fit(x.astype(given))
+    assert types == [seen]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("offsets", [(0, 0), (1.7e9, 1.7e9), (-1e6, 1e6)])
+def test_transform_is_accurate_and_agrees_with_predict(dtype, offsets):
+    x = (np.random.default_rng(0).normal(size=(2000, 3)) + np.outer(np.tile(offsets, 1000), [1, 0, 0])).astype(dtype)
+    model = KMeans(8, random_state=0)
+    distances = model.fit_transform(x)
+    assert distances.dtype == dtype
+    np.testing.assert_array_equal(distances.argmin(1), model.predict(x))
+    exact = np.sqrt(squared_distances(x, model._exact_centers))
+    np.testing.assert_allclose(distances, exact, rtol=1e-6 if dtype == np.float32 else 1e-11)
+    np.testing.assert_array_equal(model.transform(sparse.csr_array(x)), distances)
+
+
+def test_transform_keeps_apart_what_rounding_would_tie():
+    model = KMeans(2, init=[[0, 0], [1, 0]]).fit(np.float32([[0, 0], [1, 0]]))
+    rows = np.float32([[0.6, 1e5], [0.5, 1e5]])
+    assert model.transform(rows).argmin(1).tolist() == model.predict(rows).tolist() == [1, 0]
+
+
+def test_limits_on_threads_are_obeyed():
+    script = """
+import os, numpy, threadpoolctl, flashkmeans
+from flashkmeans import KMeans
+x, before = numpy.random.default_rng(0).random((60000, 32)), len(os.listdir("/proc/self/task"))
+for limit in (None, 1, 2):
+    with threadpoolctl.threadpool_limits(limit, "openmp"):
+        KMeans(64, init="random", n_init=1, max_iter=2).fit(x).predict(x)
+    print(1 + len(os.listdir("/proc/self/task")) - before)
+    flashkmeans.release_memory()"""
+    settings = {"OMP_NUM_THREADS": "3", "OPENBLAS_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    threads = subprocess.check_output([sys.executable, "-c", script], env=os.environ | settings, text=True)
+    assert threads.split() == ["3", "1", "2"]
 
 
 def test_warnings_and_errors_are_those_of_scikit_learn(x):

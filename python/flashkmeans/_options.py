@@ -1,0 +1,87 @@
+"""Checks options, so that a wrong one is refused by its name."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+import re
+from typing import Any, Literal, TypedDict
+
+from flashkmeans import _core
+
+Metric = Literal["l2", "cosine", "dot"]
+Empty = Literal["farthest", "keep"]
+
+
+class Tuning(TypedDict, total=False):
+    """Switches for tests and measurements. None of them changes a result."""
+
+    kernel: Literal["auto", "wgmma", "mma", "mma_k8"]
+    skipping: Literal["auto", "on", "off"] | bool
+    changed_rows_only: bool
+    overlap: bool
+    block_rows: int
+    centroid_splits: int
+
+
+def whole(name: str, value: Any, bits: int = 63) -> int:
+    """A count, which may be written as 1e6."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        if not (isinstance(value, numbers.Real) and float(value).is_integer()):
+            raise TypeError(f"{name} is {value!r}, but must be a whole number") from None
+        number = int(float(value))
+    if not 0 <= number < 1 << bits:
+        raise ValueError(f"{name} is {value}, but must be from 0 to 2^{bits} - 1")
+    return number
+
+
+def real(name: str, value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} is {value!r}, but must be a number") from None
+
+
+def size(name: str, value: int | str | None) -> int:
+    """Bytes; 0 if there is no value."""
+    if not isinstance(value, str):
+        return whole(name, int(value or 0))
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT]?)(?:I?B)?", value.upper())
+    if match is None:
+        raise ValueError(f"{name} is '{value}', which is not a size such as 64M or 8G")
+    return whole(name, int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")))
+
+
+def training_options(
+    *, max_iter: int, tol: float, seed: int, n_init: int, empty: Empty, frozen: int, sample: float | None
+) -> dict[str, Any]:
+    """What `fit` and the quantizers have in common, by the names of `make_settings` and of the result file."""
+    return {
+        "max_iter": whole("max_iter", max_iter, 31),
+        "tol": real("tol", tol),
+        "seed": whole("seed", seed, 64),
+        "n_init": whole("n_init", n_init, 31),
+        "empty": str(empty),
+        "frozen": whole("frozen", frozen),
+        "sample": whole("sample", sample or 0),
+    }
+
+
+def make_resources(
+    device: str, device_memory: int = 0, host_memory: int = 0, threads: int | None = None, tuning: Tuning | None = None
+) -> _core.Resources:
+    switches: dict[str, object] = {}
+    for name, value in (tuning or {}).items():
+        if name not in Tuning.__annotations__:
+            raise ValueError(f"unknown tuning '{name}'; there are {list(Tuning.__annotations__)}")
+        if name == "skipping" and isinstance(value, bool):
+            switches[name] = "on" if value else "off"
+        elif name in ("kernel", "skipping"):
+            switches[name] = str(value)
+        elif name in ("block_rows", "centroid_splits"):
+            switches[name] = whole(name, value, 31)
+        else:
+            switches[name] = bool(value)
+    return _core.make_resources(str(device), device_memory, host_memory, whole("threads", threads or 0, 31), **switches)

@@ -1,0 +1,191 @@
+"""Files in and out, beside the command."""
+
+import json
+import os
+import signal
+import threading
+import time
+import warnings
+
+import numpy as np
+import pytest
+from same import assert_same
+
+import flashkmeans
+from flashkmeans import InputWarning
+
+pytest.importorskip("flashkmeans._files", reason="built without the file readers")
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write_csv(path, rows, names, separator=","):
+    np.savetxt(path, rows, "%g", separator, header=separator.join(names), comments="")
+
+
+def test_notes_are_warnings_that_name_an_option_that_works(x):
+    write_csv("t.csv", x[:, :3], ["user_id", "a", "b"])
+    with pytest.warns(InputWarning, match='t.csv: .*user_id.* drop_columns="1" leaves') as caught:
+        flashkmeans.fit("t.csv", 3)
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert_same(flashkmeans.fit("t.csv", 3, drop_columns="1"), flashkmeans.fit(x[:, 1:3], 3))
+
+
+def test_errors_name_options_and_keep_paths(x):
+    x.tofile("my--dtype.dump")
+    with pytest.raises(ValueError, match=r"my--dtype\.dump: .* give dtype= and dims="):
+        flashkmeans.fit("my--dtype.dump", 3)
+    for dtype in ("f32", "float32", np.float32):
+        assert_same(flashkmeans.fit("my--dtype.dump", 3, dtype=dtype, dims=12), flashkmeans.fit(x, 3))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"columns": "b,4-"}, {"columns": ["b", "d, e"]}, {"columns": [1, np.int64(3)]}, {"drop_columns": ["a", 2]}],
+)
+def test_columns_are_chosen_alike_everywhere(x, options):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame(x[:, :4], columns=["a", "b", "c", "d, e"])
+    frame.to_csv("t.csv", index=False)
+    for form in ("t.csv", frame):
+        result = flashkmeans.fit(form, 3, **options)
+        assert_same(result, flashkmeans.fit(x[:, [1, 3]], 3))
+        assert result.columns == ["b", "d, e"]
+
+
+def test_columns_without_names(x):
+    sparse = pytest.importorskip("scipy.sparse")
+    np.save("x.npy", x)
+    expected = flashkmeans.fit(x[:, 1:4], 3)
+    for form in ("x.npy", x, sparse.csr_array(x)):
+        assert_same(flashkmeans.fit(form, 3, columns="2-4"), expected)
+        assert_same(flashkmeans.fit(form, 3, columns=range(1, 4)), expected)
+    assert flashkmeans.Plan("cpu").memory_plan("x.npy", 3, columns="2-4").resident_rows == len(x)
+    assert flashkmeans.ProductQuantizer(3, 4).train("x.npy", columns="2-4").encode(x, columns="2-4").shape == (600, 3)
+
+
+def test_the_layout_of_text_can_be_stated():
+    with open("t.txt", "w") as file:
+        file.write("2001;2002\n1,500;2,250\n")
+    options = {"separator": ";", "decimal": "comma"}
+    assert flashkmeans.fit("t.txt", 1, header=True, **options).centroids.tolist() == [[1.5, 2.25]]
+    assert flashkmeans.fit("t.txt", 1, header="no", **options).centroids.tolist() == [[1001.25, 1002.125]]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"header": 0}, "header is 0"),
+        ({"separator": "::"}, "one character"),
+        ({"decimal": "dot"}, "decimal is 'dot'"),
+        ({"dtype": np.dtype(">f4")}, "little-endian"),
+        ({"columns": []}, "empty"),
+        ({"columns": [-1]}, "from 0"),
+        ({"columns": [True, False]}, "takes names"),
+        ({"columns": "13"}, "no column"),
+    ],
+)
+def test_wrong_reading_options_are_named(x, options, message):
+    np.save("x.npy", x)
+    with pytest.raises(ValueError, match=message):
+        flashkmeans.fit("x.npy", 3, **options)
+
+
+def test_a_result_lends_its_metric(x, command):
+    np.save("x.npy", x)
+    command("fit x.npy -k 3 --metric cosine --distances -o r.h5")
+    theirs = flashkmeans.load("r.h5")
+    for model in ("r.h5", theirs, flashkmeans.fit(x, 3, metric="cosine")):
+        ours = flashkmeans.assign(x, model, distances=True)
+        assert ours.metric == "cosine"
+        np.testing.assert_allclose(ours.distances, theirs.distances, rtol=1e-12)
+        assert flashkmeans.assign(x, model, metric="l2").inertia == flashkmeans.assign(x, theirs.centroids).inertia
+        with pytest.warns(InputWarning, match='made with metric="cosine"'):
+            assert flashkmeans.fit(x, init=model).metric == "l2"
+
+
+def test_named_columns_are_matched_by_name(x):
+    pandas = pytest.importorskip("pandas")
+    write_csv("fitted.csv", x[:, :2], ["age", "income"])
+    write_csv("new.csv", x[:, 2::-1], ["other", "income", "age"])
+    result = flashkmeans.fit("fitted.csv", 4)
+    result.save("r.h5")
+    quantizer = flashkmeans.ProductQuantizer(2, 4).train("fitted.csv")
+    frame = pandas.read_csv("new.csv")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", InputWarning)
+        for new in ("new.csv", frame):
+            np.testing.assert_array_equal(flashkmeans.assign(new, result).labels, result.labels)
+            np.testing.assert_array_equal(quantizer.encode(new), quantizer.encode(x[:, :2]))
+    with pytest.raises(ValueError, match='lacks the column "age"'):
+        flashkmeans.assign(frame[["income", "other"]], result)
+    with pytest.warns(InputWarning, match="by position"):
+        renamed = flashkmeans.assign(pandas.DataFrame(x[:, :2], columns=["p", "q"]), result)
+    np.testing.assert_array_equal(renamed.labels, result.labels)
+
+
+def test_a_saved_result_is_that_of_the_command(x, command):
+    h5py = pytest.importorskip("h5py")
+    write_csv("t.csv", x[:, :3], ["a", "b", "c"])
+    command("fit t.csv -k 5 --seed 3 --n-init 2 --distances --lists -o theirs.h5")
+    result = flashkmeans.fit("t.csv", 5, seed=3, n_init=2, distances=True, group=True)
+    result.save("ours.h5")
+    for loaded in map(flashkmeans.load, ("ours.h5", "theirs.h5")):
+        assert_same(loaded, result)
+        for name in ("distances", "order", "offsets", "history", "converged", "metric"):
+            np.testing.assert_array_equal(getattr(loaded, name), getattr(result, name), strict=True)
+    assert flashkmeans.load("ours.h5").seconds == result.seconds
+    with h5py.File("ours.h5") as ours, h5py.File("theirs.h5") as theirs:
+        differing = {name for name in theirs.attrs if ours.attrs[name] != theirs.attrs[name]}
+        assert {name for name in differing if not name.startswith("seconds")} == {"command_line", "working_directory"}
+        assert ours["shards/path"][0] == theirs["shards/path"][0]
+    assert json.loads(command("assign t.csv --centroids ours.h5 -o again.h5 --json"))["inertia"] == result.inertia
+    command("report ours.h5 -o report.html")
+    command("export ours.h5 --labels labels.npy")
+    np.testing.assert_array_equal(np.load("labels.npy"), result.labels)
+
+
+def test_arrays_of_any_framework_are_saved(framework, x):
+    flashkmeans.fit(framework.put(x), 4).save("r.h5")
+    assert_same(flashkmeans.load("r.h5"), flashkmeans.fit(x, 4))
+
+
+def test_saving_loses_nothing(x):
+    result = flashkmeans.fit(x, 3)
+    np.save("x.npy", x)
+    with pytest.raises(FileExistsError, match="force=True"):
+        result.save("x.npy")
+    with pytest.raises(ValueError, match=r"x\.npy"):
+        flashkmeans.load("x.npy")
+    result.save("x.npy", force=True)
+    flashkmeans.fit(x, 4).save("x.npy")
+    result.labels = result.labels.astype(np.int8)
+    with pytest.raises(ValueError, match="labels of the result must be"):
+        result.save("x.npy")
+    with pytest.raises(ValueError, match="one problem"):
+        flashkmeans.fit(x.reshape(2, 300, 12), 3).save("x.npy")
+    assert (os.listdir(), len(flashkmeans.load("x.npy").centroids)) == (["x.npy"], 4)
+
+
+def test_ctrl_c_ends_the_parsing_of_text():
+    with open("x.csv", "w") as file:
+        file.write(("1.5," * 31 + "2\n") * 100_000)
+    shards = [f"{number}.csv" for number in range(500)]  # About a minute's work.
+    for shard in shards:
+        os.link("x.csv", shard)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
+    started = time.process_time()
+    timer.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            flashkmeans.fit(shards, 2)
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, previous)
+    assert time.process_time() - started < 5
