@@ -13,6 +13,7 @@
 #include <system_error>
 #include <unordered_map>
 
+#include "io/process_locks.hpp"
 #include "io/text.hpp"
 
 namespace flashkmeans::io {
@@ -93,7 +94,7 @@ class File::Descriptors {
     }
   }
 
-  std::mutex mutex_;
+  std::mutex& mutex_ = ProcessLocks::instance().descriptors;
   std::unordered_map<const File*, Entry> open_;
   uint64_t clock_ = 0;
 };

@@ -1,6 +1,7 @@
 """Files in and out, beside the command."""
 
 import json
+import multiprocessing
 import os
 import signal
 import threading
@@ -13,6 +14,7 @@ from same import assert_same
 
 import flashkmeans
 from flashkmeans import InputWarning
+from flashkmeans._inputs import open_data
 
 pytest.importorskip("flashkmeans._files", reason="built without the file readers")
 
@@ -189,3 +191,56 @@ def test_ctrl_c_ends_the_parsing_of_text():
         timer.cancel()
         signal.signal(signal.SIGINT, previous)
     assert time.process_time() - started < 5
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_can_read_files_while_its_parent_was_opening_some(x):
+    flashkmeans.fit(x, 3).save("r.h5")
+    done = threading.Event()
+
+    def read():
+        return flashkmeans.assign(x, "r.h5", device="cpu")
+
+    def keep_opening():
+        while not done.is_set():
+            flashkmeans.Plan("cpu").memory_plan(["r.h5"] * 2, 1, dataset="centroids")
+
+    read()
+    parent = threading.Thread(target=keep_opening)
+    parent.start()
+    try:
+        for _ in range(30):
+            child = multiprocessing.get_context("fork").Process(target=read)
+            child.start()
+            child.join(20)
+            child.kill()
+            assert child.exitcode == 0
+    finally:
+        done.set()
+        parent.join()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_and_its_parent_keep_their_parsed_text_apart(x):
+    write_csv("ours.csv", x, "abcdefghijkl")
+    write_csv("theirs.csv", x + 1, "abcdefghijkl")
+    parsed = multiprocessing.Event()
+    child = multiprocessing.get_context("fork").Process(target=lambda: parsed.wait() and open_spilled("theirs.csv"))
+
+    def open_spilled(path):
+        return open_data(path, memory_budget=16)
+
+    shared_with_the_child = open_spilled("ours.csv")
+    child.start()
+    ours = open_spilled("ours.csv")
+    parsed.set()
+    child.join()
+    for data in (shared_with_the_child, ours):
+        rows = np.empty(x.shape, np.uint8)
+        data.operand.load(rows.ctypes.data)
+        np.testing.assert_array_equal(rows, x)
+
+
+def test_columns_are_chosen_where_the_array_is(framework, x):
+    result = flashkmeans.fit(framework.put(x.astype(np.float64) / 7), 3, columns=[5, 0])
+    assert_same(result, flashkmeans.fit(x[:, [5, 0]].astype(np.float64) / 7, 3), framework.get)

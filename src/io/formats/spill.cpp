@@ -11,6 +11,7 @@
 #include <system_error>
 #include <utility>
 
+#include "io/process_locks.hpp"
 #include "io/text.hpp"
 
 namespace flashkmeans::io {
@@ -37,10 +38,10 @@ class Spill::Store {
   }
 
   static std::shared_ptr<Store> shared() {
-    static std::mutex guard;
     static std::weak_ptr<Store> current;
-    const std::scoped_lock lock(guard);
-    if (auto store = current.lock()) return store;
+    const std::scoped_lock lock(ProcessLocks::instance().spill);
+    // A forked child would write over its parent's values.
+    if (auto store = current.lock(); store && store->owner_ == ::getpid()) return store;
     auto store = std::make_shared<Store>();
     current = store;
     return store;
@@ -91,6 +92,7 @@ class Spill::Store {
                                       std::generic_category().message(error), ". Set TMPDIR to a folder with room"));
   }
 
+  pid_t owner_ = ::getpid();
   std::mutex mutex_;
   std::string folder_;
   int descriptor_ = -1;

@@ -7,15 +7,11 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "io/process_locks.hpp"
 #include "io/text.hpp"
 
 namespace flashkmeans::io::hdf5 {
 namespace {
-
-std::recursive_mutex& library_mutex() {
-  static auto* const mutex = new std::recursive_mutex;  // Never destroyed: handles may outlive any static object.
-  return *mutex;
-}
 
 bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
@@ -38,7 +34,7 @@ hssize_t value_count(hid_t attribute) { return H5Sget_simple_extent_npoints(Hand
 
 }  // namespace
 
-Lock::Lock() : held_(library_mutex()) {
+Lock::Lock() : held_(ProcessLocks::instance().hdf5) {
   [[maybe_unused]] static const herr_t once = H5dont_atexit();  // Its clean-up crashes after a failed close.
   [[maybe_unused]] thread_local const herr_t silenced = H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
 }
