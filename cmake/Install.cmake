@@ -12,10 +12,10 @@ set_target_properties(flashkmeans_static PROPERTIES EXPORT_NAME static)
 target_link_libraries(flashkmeans_static INTERFACE "$<$<LINK_LANGUAGE:C>:stdc++>" "$<$<LINK_LANGUAGE:C>:m>")
 
 if(SKBUILD)
-  # The program looks for its MPI module beside itself.
+  # The program and the package look for their modules beside themselves. The command is src/python/launcher.in.
   foreach(target flashkmeans_program flashkmeans_mpi)
     if(TARGET ${target})
-      install(TARGETS ${target} DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+      install(TARGETS ${target} DESTINATION flashkmeans COMPONENT python)
     endif()
   endforeach()
   return()

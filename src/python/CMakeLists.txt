@@ -35,3 +35,9 @@ flashkmeans_module(_core SOURCES core.cpp operand.cpp)
 if(TARGET flashkmeans_io AND NOT FLASHKMEANS_STATIC_DEPS)
   flashkmeans_module(_files SOURCES files.cpp result_file.cpp LIBRARIES flashkmeans_io)
 endif()
+
+if(SKBUILD AND TARGET flashkmeans_program)
+  configure_file(launcher.in launcher @ONLY)
+  install(PROGRAMS ${CMAKE_CURRENT_BINARY_DIR}/launcher DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME flashkmeans
+    COMPONENT python)
+endif()
