@@ -20,6 +20,11 @@ def import_columns(value: Any) -> tuple[list[str] | None, list[Any]]:
     return None, [column]
 
 
+def index_columns(value: Any) -> list[str]:
+    metadata = getattr(getattr(value, "schema", None), "pandas_metadata", None) or {}
+    return [name for name in metadata.get("index_columns", ()) if isinstance(name, str)]
+
+
 def from_pandas(series: Any, label: str) -> Any:
     try:
         column = pa.array(series)

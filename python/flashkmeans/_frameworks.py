@@ -172,7 +172,7 @@ def _framework_of(value: object) -> NumPy | None:
 
 
 def is_array(value: object) -> bool:
-    return _framework_of(value) is not None or isinstance(value, np.ndarray)
+    return not value.dtype.hasobject if isinstance(value, np.ndarray) else _framework_of(value) is not None
 
 
 def adopt(value: object) -> tuple[Array, NumPy]:

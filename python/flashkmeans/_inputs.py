@@ -122,6 +122,8 @@ def open_data(
         value = value.tocsr() if may_stream and value.ndim == 2 and value.shape[0] > 0 else dense(value)
     if may_stream and not is_array(value) and can_slice(value):
         return Data(stream_slices(value, choose_columns(value.shape[1], (), options)))
+    if isinstance(value, (list, tuple)) and len({item.shape for item in value if getattr(item, "ndim", 0) == 2}) > 1:
+        raise ValueError("a list of arrays is a batch of problems of one shape; np.concatenate makes one data set")
     array, framework = adopt(value)
     if array.ndim > 1 and (chosen := choose_columns(array.shape[-1], (), options)):
         with framework.scope(array):

@@ -168,6 +168,7 @@ class Result:
 
 def load(path: str | os.PathLike[str]) -> Result:
     """Reads a result file of the command or of `Result.save`, whole, into NumPy arrays."""
+    os.stat(path)  # A file that is not there is an OSError.
     arrays, report, run = readers().read_result(os.fsencode(path))
     _check_arrays(arrays, os.fspath(path))
     return Result(**{name: arrays.get(name) for name in _ARRAYS}, _report=report, _run=run)

@@ -164,6 +164,8 @@ def test_saving_loses_nothing(x):
         result.save("x.npy")
     with pytest.raises(ValueError, match=r"x\.npy"):
         flashkmeans.load("x.npy")
+    with pytest.raises(FileNotFoundError):
+        flashkmeans.load("y.npy")
     result.save("x.npy", force=True)
     flashkmeans.fit(x, 4).save("x.npy")
     result.labels = result.labels.astype(np.int8)

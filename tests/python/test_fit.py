@@ -160,6 +160,8 @@ def test_an_unknown_option_is_refused(x):
 def test_wrong_rows_are_named(x):
     with pytest.raises(ValueError, match=r"shape is \(600,\)"):
         flashkmeans.fit(x[:, 0], 5)
+    with pytest.raises(ValueError, match="a list of arrays is a batch"):
+        flashkmeans.fit([x, x[:9]], 5)
     with pytest.raises(TypeError, match="complex64"):
         flashkmeans.fit(x * 1j, 5)
     with pytest.raises(ValueError, match="masked"):

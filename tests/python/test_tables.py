@@ -38,6 +38,8 @@ LISTS = {
     "nested": lambda x: pa.array(x.reshape(-1, 3, 4).tolist()),
     "tensor": lambda x: pa.FixedShapeTensorArray.from_numpy_ndarray(x.reshape(-1, 3, 4)),
     "pandas arrays": lambda x: pd.Series(list(x), index=range(len(x), 0, -1)),
+    "pandas values": lambda x: pd.Series(list(x)).values,
+    "pandas extension": lambda x: arrow_backed(fixed(x)).array,
     "pandas lists": lambda x: pd.Series(x.tolist()),
     "pandas on arrow": lambda x: arrow_backed(fixed(x)),
     "polars list": lambda x: polars(pa.array(list(x))),
@@ -126,6 +128,12 @@ def test_bad_values_are_named(convert):
         flashkmeans.fit(convert(pa.table({"a": [1.5, 2], "b": [1, None]})), 1)
     with pytest.raises(ValueError, match="row 1 holds 9007199254740993"):
         flashkmeans.fit(convert(pa.table({"a": [1.5, 2], "b": [1, 2**53 + 1]})), 1)
+
+
+def test_a_stored_index_is_left_out(x):
+    frame = pd.DataFrame(x[:, :2], columns=["a", "b"], index=np.arange(600) ** 2)
+    with pytest.warns(InputWarning, match="left out as an index"):
+        assert_same(flashkmeans.fit(pa.Table.from_pandas(frame), 4), flashkmeans.fit(frame, 4))
 
 
 def test_a_column_may_give_the_weights(x):
