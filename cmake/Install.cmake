@@ -18,6 +18,9 @@ if(SKBUILD)
       install(TARGETS ${target} DESTINATION flashkmeans COMPONENT python)
     endif()
   endforeach()
+  if(FLASHKMEANS_CLI)
+    flashkmeans_install_arrow(flashkmeans COMPONENT python)
+  endif()
   return()
 endif()
 if(NOT FLASHKMEANS_INSTALL)
@@ -52,6 +55,7 @@ install(FILES ${PROJECT_BINARY_DIR}/package/flashkmeans.pc DESTINATION ${CMAKE_I
 
 if(TARGET flashkmeans_program)
   install(TARGETS flashkmeans_program)
+  flashkmeans_install_arrow(${CMAKE_INSTALL_LIBDIR}/flashkmeans)
   install(FILES ${PROJECT_BINARY_DIR}/flashkmeans.bash RENAME flashkmeans OPTIONAL
     DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 endif()

@@ -1,5 +1,4 @@
 # The program. All of it but main() is a library, so that tests and the Python package can link it.
-include(GNUInstallDirs)
 find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 
@@ -11,9 +10,7 @@ add_library(flashkmeans_cli STATIC
   summary.cpp values.cpp)
 target_link_libraries(flashkmeans_cli
   PUBLIC flashkmeans_report flashkmeans_io flashkmeans_static
-  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
-file(RELATIVE_PATH library_folder ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_property(SOURCE ranks.cpp PROPERTY COMPILE_DEFINITIONS FLASHKMEANS_LIBRARY_FOLDER="${library_folder}")
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 # This code spends its time in the compiler, not in a run.
 target_compile_options(flashkmeans_cli PRIVATE $<$<CONFIG:Release>:-O1>)
 flashkmeans_unity(flashkmeans_cli)
@@ -23,9 +20,11 @@ add_executable(flashkmeans_program main.cpp)
 target_link_libraries(flashkmeans_program PRIVATE flashkmeans_cli)
 set_target_properties(flashkmeans_program PROPERTIES
   OUTPUT_NAME flashkmeans RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-if(TARGET flashkmeans_mpi)
-  add_dependencies(flashkmeans_program flashkmeans_mpi)
-endif()
+foreach(module flashkmeans_mpi flashkmeans_arrow)
+  if(TARGET ${module})
+    add_dependencies(flashkmeans_program ${module})
+  endif()
+endforeach()
 if(NOT CMAKE_CROSSCOMPILING)
   add_custom_command(TARGET flashkmeans_program POST_BUILD
     COMMAND flashkmeans_program completion > ${PROJECT_BINARY_DIR}/flashkmeans.bash

@@ -144,6 +144,7 @@ FlagGroup reading(Arguments& a) {
            count("--dims", "Width of a headerless dump; needs --dtype", a.reading.raw_dims, 1, io::kMaxDims),
            word("--columns", "LIST", "Columns to read: names, numbers and ranges", a.reading.columns.keep),
            word("--drop-columns", "LIST", "Columns to leave out", a.reading.columns.drop),
+           word("--id-column", "NAME", "The column that names the rows; it is never clustered", a.reading.id_column),
            {"--separator", choices_of(kSeparators), "Separator of text cells, or any one character [found out]",
             [&text](Text name) {
               text.separator = name.size() == 1 ? name[0] : value_in(kSeparators, name == "\\t" ? "tab" : name);

@@ -1,7 +1,6 @@
 #include "cli/ranks.hpp"
 
 #include <dlfcn.h>
-#include <unistd.h>
 
 #include <chrono>
 #include <cstdlib>
@@ -10,6 +9,7 @@
 
 #include "cli/interrupts.hpp"
 #include "cli/values.hpp"
+#include "io/module.hpp"
 
 namespace flashkmeans::cli {
 namespace {
@@ -47,23 +47,13 @@ Launch find_launch() {
   return variable("PMIX_RANK").empty() ? Launch{} : Launch{0, number("PMIX_RANK")};
 }
 
-std::string program_folder() {
-  const std::unique_ptr<char, void (*)(void*)> path(realpath("/proc/self/exe", nullptr), std::free);
-  return path ? std::string(io::folder_of(path.get())) : "";
-}
-
 mpi::World* start_mpi() {
-  const std::string folder = program_folder();
-  std::string cause = concat("this flashkmeans was built without MPI (there is no ", kModule, ")");
-  for (const std::string& path :
-       {folder + kModule, concat(folder, FLASHKMEANS_LIBRARY_FOLDER "/flashkmeans/", kModule)}) {
-    if (access(path.c_str(), F_OK) != 0) continue;
-    // Open MPI's own plug-ins need its symbols to be global.
-    void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);
-    void* start = module != nullptr ? dlsym(module, "flashkmeans_mpi_start_1") : nullptr;
-    if (start != nullptr) return reinterpret_cast<decltype(&flashkmeans_mpi_start_1)>(start)();
-    cause = concat("MPI cannot be loaded (", dlerror(), ")");
-  }
+  // Open MPI's own plug-ins need its symbols to be global.
+  const io::ModuleEntry start = io::load_module(kModule, "flashkmeans_mpi_start_1", RTLD_NOW | RTLD_GLOBAL);
+  if (start.function != nullptr) return reinterpret_cast<decltype(&flashkmeans_mpi_start_1)>(start.function)();
+  const std::string cause = start.failure.empty()
+                                ? concat("this flashkmeans was built without MPI (there is no ", kModule, ")")
+                                : concat("MPI cannot be loaded (", start.failure, ")");
   throw Error(ErrorCode::io, concat("started as one of several ranks, but ", cause, ". ", kWayOut));
 }
 

@@ -6,6 +6,7 @@ option(FLASHKMEANS_LIBDEFLATE "Inflate with libdeflate if it is found, which is 
 add_library(flashkmeans_io STATIC
   arrays.cpp columns.cpp element.cpp file.cpp folder.cpp gather.cpp input.cpp matrix.cpp open.cpp stack.cpp text.cpp
   transpose.cpp)
+target_sources(flashkmeans_io PRIVATE compressed_matrix.cpp input_ids.cpp module.cpp skipped_rows.cpp spilled_ids.cpp)
 target_link_libraries(flashkmeans_io PUBLIC flashkmeans_flags)
 
 # Links one library, as an archive under FLASHKMEANS_STATIC_DEPS. Sets `found` for the caller.
@@ -62,3 +63,8 @@ endforeach()
 flashkmeans_unity(flashkmeans_io)
 # It needs the library's thread pool, which those who only read files do not link.
 set_property(SOURCE result/blobs.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+
+include(GNUInstallDirs)
+file(RELATIVE_PATH library_folder ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_property(SOURCE module.cpp PROPERTY COMPILE_DEFINITIONS FLASHKMEANS_LIBRARY_FOLDER="${library_folder}")
+target_link_libraries(flashkmeans_io PUBLIC ${CMAKE_DL_LIBS})

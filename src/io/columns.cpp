@@ -50,6 +50,12 @@ class ColumnFinder {
     return found.front();
   }
 
+  [[nodiscard]] size_t only_one(const std::string& item) const {
+    const std::vector<size_t> found = resolve(item);
+    if (found.size() > 1) fail(item, " is several columns, but the ids are one");
+    return found.front();
+  }
+
  private:
   template <class... Pieces>
   [[noreturn]] void fail(const Pieces&... cause) const {
@@ -165,6 +171,10 @@ ColumnChoice choose_columns(const ColumnOptions& options, size_t width, ColumnNa
   std::erase_if(choice.columns, [&](size_t column) { return dropped[column]; });
   if (choice.columns.empty()) refuse(path, "no numeric column is left to read");
   return choice;
+}
+
+size_t find_id_column(const std::string& wanted, size_t width, ColumnNames names, const std::string& path) {
+  return ColumnFinder(width, names, path).only_one(wanted);
 }
 
 void note_left_out(std::span<const size_t> columns, ColumnNames names, std::string_view reason, MatrixInfo& info) {

@@ -25,6 +25,9 @@ struct ColumnChoice {
 /// What the options leave of `width` columns. `names` has one for each, or is empty. Messages name `path`.
 ColumnChoice choose_columns(const ColumnOptions& options, size_t width, ColumnNames names, const std::string& path);
 
+/// The one column that --id-column gives, by its name or its position.
+size_t find_id_column(const std::string& wanted, size_t width, ColumnNames names, const std::string& path);
+
 /// Adds "left out REASON: ..." to the notes, unless there are no such columns.
 void note_left_out(std::span<const size_t> columns, ColumnNames names, std::string_view reason, MatrixInfo& info);
 /// Adds a note for those of the clustered columns whose names suggest an id, a label or a date.

@@ -7,9 +7,11 @@
 #include <cerrno>
 #include <charconv>
 #include <map>
+#include <set>
 
 #include "io/format.hpp"
 #include "io/result/kind.hpp"
+#include "io/table/recognise.hpp"
 #include "io/text.hpp"
 
 namespace flashkmeans::io {
@@ -22,7 +24,13 @@ bool is_folder(const std::string& path) {
   return stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-/// Hidden files, and Spark's markers such as _SUCCESS, are left out.
+/// What Spark and Dask write beside the data, such as _SUCCESS, _metadata and _temporary.
+bool is_marker(std::string_view name) {
+  return name.starts_with('_') && name.size() > 1 && kDigits.find(name[1]) == std::string_view::npos &&
+         name.find_first_of(".=") == std::string_view::npos;
+}
+
+/// Hidden files and markers are left out.
 Names visible_names(const std::string& folder) {
   const auto close = [](DIR* opened) { closedir(opened); };
   const std::unique_ptr<DIR, decltype(close)> listing(opendir(folder.c_str()));
@@ -31,7 +39,7 @@ Names visible_names(const std::string& folder) {
   errno = 0;
   while (const dirent* entry = readdir(listing.get())) {  // NOLINT(concurrency-mt-unsafe): the stream is ours
     const std::string_view name = entry->d_name;
-    if (!name.starts_with('.') && name != "_SUCCESS") names.emplace_back(name);
+    if (!name.starts_with('.') && !is_marker(name)) names.emplace_back(name);
   }
   if (errno != 0) throw_system_error(folder, "cannot list the directory");
   std::ranges::sort(names, natural_less);
@@ -109,6 +117,40 @@ void check_numbering(const std::string& folder, const Names& names, Names& notes
   }
 }
 
+/// Adds the Parquet and Arrow files in the folders below, as partitioned tables have them.
+void add_nested_tables(const std::string& root, const std::string& below, std::set<std::pair<dev_t, ino_t>>& visited,
+                       Names& tables) {
+  const std::string folder = root + below;
+  struct stat status{};
+  if (stat(folder.c_str(), &status) != 0 || !visited.emplace(status.st_dev, status.st_ino).second) return;
+  if (is_folder(folder + "_delta_log")) {
+    refuse(folder, "this is a Delta table, whose files may hold deleted rows; name the Parquet files to read");
+  }
+  Names own;
+  for (const std::string& name : visible_names(folder)) {
+    if (is_folder(folder + name)) {
+      add_nested_tables(root, below + name + '/', visited, tables);
+    } else if (!below.empty() && is_table(folder + name)) {
+      own.push_back(name);
+      tables.push_back(below + name);
+    }
+  }
+  Names gaps;  // They are normal in a partition.
+  if (!own.empty()) check_numbering(folder, own, gaps);
+}
+
+/// Other formats are read only where they lie, and then nothing below them is.
+void add_nested_tables(const std::string& folder, std::map<std::string, Names>& kinds) {
+  const auto is_data = [](const auto& kind) { return rank_of(kind.first) > 0; };
+  const auto is_tables = [&](const auto& kind) { return is_table(folder + kind.second.front()); };
+  if (std::ranges::any_of(kinds, is_data) && std::ranges::none_of(kinds, is_tables)) return;
+  std::set<std::pair<dev_t, ino_t>> visited;
+  Names tables;
+  add_nested_tables(folder, "", visited, tables);
+  for (const std::string& table : tables) kinds[extension_of(base_name(table))].push_back(table);
+  for (auto& kind : kinds) std::ranges::sort(kind.second, natural_less);
+}
+
 /// One recognised file makes all of its kind shards, so that a damaged one is refused rather than passed over.
 Names shard_names(const std::string& folder, const InputOptions& options, Names& notes) {
   const Names names = visible_names(folder);
@@ -120,6 +162,7 @@ Names shard_names(const std::string& folder, const InputOptions& options, Names&
   std::erase_if(kinds, [&](const auto& kind) {
     return std::ranges::none_of(kind.second, [&](const auto& name) { return is_recognised(folder + name, options); });
   });
+  add_nested_tables(folder, kinds);
   if (kinds.empty()) {
     refuse(folder, "this directory holds no data files", names.empty() ? "" : ", only " + some_of(names));
   }
@@ -136,10 +179,18 @@ Names shard_names(const std::string& folder, const InputOptions& options, Names&
   const Names& shards = kinds.begin()->second;
   Names others;
   std::ranges::set_difference(names, shards, std::back_inserter(others), natural_less);
+  std::set<std::string_view> read_folders;
+  Names direct;
+  for (const std::string_view shard : shards) {
+    const size_t slash = shard.find('/');
+    if (slash == std::string_view::npos) direct.emplace_back(shard);
+    read_folders.insert(shard.substr(0, slash));
+  }
+  std::erase_if(others, [&](const std::string& name) { return read_folders.contains(name); });
   notes.push_back(concat(folder, ": reading ", shards.size(),
                          shards.size() == 1 ? " file: " : " files in natural order: ", some_of(shards),
                          others.empty() ? "" : "; leaving out " + some_of(others)));
-  check_numbering(folder, shards, notes);
+  if (!direct.empty()) check_numbering(folder, direct, notes);
   return shards;
 }
 

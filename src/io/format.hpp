@@ -22,7 +22,7 @@ struct Probe {
 };
 
 /// The strongest match wins, and of equals the first format. Below `content`, well-known files that cannot be read (Git
-/// LFS pointers, HTML pages, MATLAB 5, netCDF-3, Parquet and so on) are refused before any format opens them.
+/// LFS pointers, HTML pages, MATLAB 5, netCDF-3 and so on) are refused before any format opens them.
 enum class Match {
   none,
   guess,      ///< It looks like one. Such files are not taken as shards of a folder.

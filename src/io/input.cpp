@@ -7,6 +7,7 @@
 
 #include "io/folder.hpp"
 #include "io/format.hpp"
+#include "io/skipped_rows.hpp"
 #include "io/text.hpp"
 
 namespace flashkmeans::io {
@@ -62,8 +63,27 @@ std::vector<std::string> distinct_column_names(const Matrices& matrices) {
   return {};
 }
 
-std::shared_ptr<const Matrix> join(const Matrices& matrices, int64_t memory_budget) {
+/// Leaves out the empty shards, unless there are no others.
+Matrices with_rows(const Matrices& matrices) {
   if (matrices.empty()) throw Error(ErrorCode::invalid_argument, "no input was given");
+  Matrices filled;
+  std::ranges::copy_if(matrices, std::back_inserter(filled), [](const auto& matrix) { return matrix->info.rows > 0; });
+  if (filled.empty()) {
+    refuse(matrices.front()->info.path, "it is empty, with no rows", matrices.size() > 1 ? ", as are the others" : "");
+  }
+  return filled;
+}
+
+/// Shards in which every row is missing take the width of the others.
+void lend_width(std::span<const std::shared_ptr<Matrix>> matrices) {
+  int64_t dims = 1;
+  for (const auto& matrix : matrices) dims = std::max(dims, matrix->info.dims);
+  for (const auto& matrix : matrices) {
+    if (matrix->info.dims == 0) matrix->info.dims = dims;
+  }
+}
+
+std::shared_ptr<const Matrix> join(const Matrices& matrices, int64_t memory_budget) {
   if (matrices.size() == 1) return matrices.front();
   const MatrixInfo& first = matrices.front()->info;
   std::vector<RowRange> ranges;
@@ -86,11 +106,12 @@ std::shared_ptr<const Matrix> join(const Matrices& matrices, int64_t memory_budg
 }  // namespace
 
 Input::Input(Matrices matrices, std::vector<std::string> notes, int64_t memory_budget)
-    : whole_(join(matrices, memory_budget)),
+    : whole_(join(with_rows(matrices), memory_budget)),
       matrices_(std::move(matrices)),
       notes_(std::move(notes)),
-      stored_type_(shared_by_all(matrices_, [](const MatrixInfo& info) { return info.element.name(); })),
-      column_names_(distinct_column_names(matrices_)) {
+      stored_type_(shared_by_all(with_rows(matrices_), [](const MatrixInfo& info) { return info.element.name(); })),
+      column_names_(distinct_column_names(with_rows(matrices_))),
+      id_type_(common_id_type()) {
   int64_t first_row = 0;
   for (const auto& matrix : matrices_) {
     shards_.push_back({matrix->info.path, matrix->info.dataset, first_row, matrix->info.rows});
@@ -109,13 +130,31 @@ void Input::read(int64_t first, int64_t count, void* out) const {
 
 std::string Input::describe_row(int64_t row) const {
   if (row < 0 || row >= rows()) return RowSource::describe_row(row);
-  const auto shard = std::ranges::upper_bound(shards_, row, {}, &Shard::first_row) - 1;
+  row = stored_row(row);
+  const auto shard = shards_.begin() + static_cast<ptrdiff_t>(shard_of(row));
   const int64_t own_row = row - shard->first_row;
   const std::string place = matrices_[shard - shards_.begin()]->locate_row(own_row);
   const std::string in_file = concat("row ", own_row, " of ", shard->path);
   if (shards_.size() == 1) return place.empty() ? in_file : concat(in_file, " (", place, ")");
   return concat("row ", row, " (", in_file, place.empty() ? "" : ", ", place, ")");
 }
+
+size_t Input::shard_of(int64_t stored_row) const {
+  return std::ranges::upper_bound(shards_, stored_row, {}, &Shard::first_row) - shards_.begin() - 1;
+}
+
+void Input::skip_missing(const InputOptions& options) {
+  auto missing = std::make_shared<const SkippedRows>(*whole_, options);
+  if (missing->count() == rows()) refuse(whole_->info.path, "every row has a missing value, so none is left");
+  if (missing->count() > 0) leave_out(std::move(missing));
+}
+
+void Input::leave_out(std::shared_ptr<const SkippedRows> rows) {
+  skipped_ = std::move(rows);
+  if (skipped_) whole_ = without_rows(std::move(whole_), skipped_);
+}
+
+int64_t Input::stored_row(int64_t kept_row) const { return skipped_ ? skipped_->stored_row(kept_row) : kept_row; }
 
 bool Input::depends_on(const std::string& path) const {
   return std::ranges::any_of(files(), [&](const FilePtr& file) { return file->is_at(path); });
@@ -125,20 +164,30 @@ void Input::verify_unchanged() const {
   for (const FilePtr& file : files()) file->verify_unchanged();
 }
 
+void Input::verify_unchanged(int64_t first, int64_t count) const {
+  for (size_t shard = shard_of(first); shard < shards_.size() && shards_[shard].first_row < first + count; ++shard) {
+    for (const FilePtr& file : matrices_[shard]->info.files) file->verify_unchanged();
+  }
+}
+
 std::unique_ptr<Input> open_input(std::span<const std::string> paths, const InputOptions& options) {
   std::vector<std::string> notes;
   const std::vector<std::string> files = expand_folders(paths, options, notes);
   InputOptions each = options;
   if (options.memory_budget > 0) each.memory_budget = std::max<int64_t>(options.memory_budget / std::ssize(files), 1);
-  Matrices matrices;
-  std::unordered_map<std::string_view, std::shared_ptr<const Matrix>> opened;
+  std::vector<std::shared_ptr<Matrix>> matrices;
+  std::unordered_map<std::string_view, std::shared_ptr<Matrix>> opened;
   for (const std::string& file : files) {
     options.check_interrupt();
     auto& matrix = opened[file];
     if (!matrix) matrix = open_matrix(file, each);
     matrices.push_back(matrix);
   }
-  return std::make_unique<Input>(std::move(matrices), std::move(notes), options.memory_budget);
+  lend_width(matrices);
+  auto input =
+      std::make_unique<Input>(Matrices(matrices.begin(), matrices.end()), std::move(notes), options.memory_budget);
+  if (options.skip_missing) input->skip_missing(options);
+  return input;
 }
 
 }  // namespace flashkmeans::io

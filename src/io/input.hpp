@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,6 +13,9 @@
 
 namespace flashkmeans::io {
 
+class SkippedRows;
+
+/// Its rows are the stored ones.
 struct Shard {
   std::string path;
   std::string dataset;
@@ -20,6 +24,7 @@ struct Shard {
 };
 
 /// The rows of one or more files, one after the other, in the narrowest engine type that holds them all exactly.
+/// As a `RowSource` it has only the kept rows. Stored rows are those of the files, the skipped ones included.
 class Input final : public RowSource {
  public:
   /// Refuses matrices of different widths. `notes` come before the matrices' own.
@@ -47,20 +52,46 @@ class Input final : public RowSource {
   /// One for each input file, in row order.
   [[nodiscard]] const std::vector<Shard>& shards() const { return shards_; }
 
+  /// Finds the rows that hold a NaN, and leaves them out. Refuses an input that has no others.
+  void skip_missing(const InputOptions& options);
+  /// Leaves out the rows that another input of as many stored rows does. Null is none.
+  void leave_out(std::shared_ptr<const SkippedRows> rows);
+  /// Null if every row is kept.
+  [[nodiscard]] const std::shared_ptr<const SkippedRows>& skipped() const { return skipped_; }
+  [[nodiscard]] int64_t stored_rows() const { return shards_.back().first_row + shards_.back().rows; }
+  [[nodiscard]] int64_t stored_row(int64_t kept_row) const;
+
+  /// Whether every stored row has an id. The next two need that.
+  [[nodiscard]] bool has_ids() const { return id_type_.has_value(); }
+  [[nodiscard]] const std::string& id_name() const { return matrices_[shard_of(0)]->info.ids->name; }
+  /// Where the shards' types differ, plain integers or plain text.
+  [[nodiscard]] const IdType& id_type() const { return *id_type_; }
+  /// The ids of consecutive stored rows, shard by shard; none if there are no ids.
+  [[nodiscard]] std::vector<IdRange> id_ranges(int64_t first, int64_t count) const;
+  /// The ids of some stored rows, which should ascend.
+  [[nodiscard]] std::vector<std::string> id_texts(std::span<const int64_t> rows) const;
+
   /// Every file that is read, the targets of links and the sources of virtual datasets included.
   [[nodiscard]] const std::vector<FilePtr>& files() const { return whole_->info.files; }
   /// Whether `path` leads to one of `files()`, by whatever links.
   [[nodiscard]] bool depends_on(const std::string& path) const;
   /// Throws if one of `files()` was modified, replaced or removed since it was opened.
   void verify_unchanged() const;
+  /// The same for the shards of some stored rows.
+  void verify_unchanged(int64_t first, int64_t count) const;
 
  private:
+  [[nodiscard]] size_t shard_of(int64_t stored_row) const;
+  [[nodiscard]] std::optional<IdType> common_id_type() const;
+
   std::shared_ptr<const Matrix> whole_;
   std::vector<std::shared_ptr<const Matrix>> matrices_;
   std::vector<Shard> shards_;
   std::vector<std::string> notes_;
   std::string stored_type_;
   std::vector<std::string> column_names_;
+  std::optional<IdType> id_type_;
+  std::shared_ptr<const SkippedRows> skipped_;
 };
 
 /// Opens files in the order given. A folder stands for its data files in natural order.

@@ -1,6 +1,7 @@
 #include "io/matrix.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "io/scratch.hpp"
 #include "io/strips.hpp"
@@ -63,7 +64,18 @@ class ColumnMajorMatrix final : public Matrix {
   std::shared_ptr<Pool<Buffer>> buffers_ = Pool<Buffer>::shared();
 };
 
+class EmptyMatrix final : public Matrix {
+ public:
+  explicit EmptyMatrix(MatrixInfo description) : Matrix(std::move(description)) { info.element = {Scalar::f16}; }
+
+  void read(int64_t /*first*/, int64_t count, void* out) const override {
+    std::memset(out, 0xff, count * info.dims * info.element.size());
+  }
+};
+
 }  // namespace
+
+std::unique_ptr<Matrix> empty_matrix(MatrixInfo info) { return std::make_unique<EmptyMatrix>(std::move(info)); }
 
 std::unique_ptr<Matrix> dense_matrix(MatrixInfo info, FilePtr file, int64_t offset, Order order) {
   int64_t bytes = 0;

@@ -9,6 +9,7 @@
 
 #include "io/element.hpp"
 #include "io/file.hpp"
+#include "io/ids.hpp"
 #include "io/options.hpp"
 
 namespace flashkmeans::io {
@@ -30,6 +31,7 @@ struct MatrixInfo {
   std::vector<std::string> notes;         ///< Choices made for the user, as phrases without the path.
   std::vector<std::string> column_names;  ///< One for each dimension, or none.
   bool columns_are_chosen = false;        ///< The reader has obeyed `ColumnOptions`. Otherwise `open_matrix` does.
+  std::shared_ptr<const Ids> ids;         ///< Null if the rows have none.
   std::vector<FilePtr> files;             ///< Every file that the values come from.
 
   /// Takes on the files and the costs of a matrix that this one reads.
@@ -56,6 +58,10 @@ enum class Order { row_major, column_major };
 
 /// Reads values that lie back to back from `offset`. Refuses a file that is too short. Adds the file to `info.files`.
 std::unique_ptr<Matrix> dense_matrix(MatrixInfo info, FilePtr file, int64_t offset, Order order = Order::row_major);
+
+/// A file without values, whose width may be unknown and so 0. Any rows that `info` gives it are missing, and read as
+/// NaN.
+std::unique_ptr<Matrix> empty_matrix(MatrixInfo info);
 
 /// A multiple of `preferred_rows` that stays in the cache, if any does.
 int64_t cached_rows(const MatrixInfo& info, int64_t row_bytes);

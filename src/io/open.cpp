@@ -22,7 +22,7 @@ struct Impostor {
 constexpr std::string_view kWebPage = "an HTML page, not data: the download probably failed";
 constexpr std::string_view kClassic = "a classic netCDF-3 file; convert it with `nccopy -k nc4`";
 
-constexpr std::array<Impostor, 16> kImpostors = {{
+constexpr std::array<Impostor, 14> kImpostors = {{
     {"version https://git-lfs", "a Git LFS pointer, not the data; fetch that with `git lfs pull`"},
     {"/annex/objects/", "a git-annex pointer, not the data; fetch that with `git annex get`"},
     {"<?xml ", "an XML or HTML page, not data: the download probably failed"},
@@ -31,8 +31,6 @@ constexpr std::array<Impostor, 16> kImpostors = {{
     {"CDF\x02", kClassic},
     {"CDF\x05", kClassic},
     {"\x0e\x03\x13\x01", "an HDF4 file; convert it with `h4toh5`"},
-    {"PAR1", "a Parquet file, which cannot be read; save the vectors as .npy or HDF5"},
-    {"ARROW1", "an Arrow file, which cannot be read; save the vectors as .npy or HDF5"},
     {"\x80\x04\x95", "a Python pickle, which is never run; save the vectors as .npy or HDF5"},
     {"\x80\x05\x95", "a Python pickle, which is never run; save the vectors as .npy or HDF5"},
     {"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it with `zstd -d`"},
@@ -90,6 +88,10 @@ std::unique_ptr<Matrix> open_matrix(const std::string& path, const InputOptions&
   if (info.path.empty()) info.path = path;
   if (info.format.empty()) info.format = format.name;
   if (info.files.empty()) info.files.push_back(probe.file);
+  if (!options.id_column.empty() && !info.ids && info.rows > 0) {
+    refuse(path, "--id-column needs a table, text or HDF5, and ", info.format, " files have no ids");
+  }
+  if (info.dims == 0) return matrix;
   MatrixInfo checked = info;
   set_shape(checked, std::array{info.rows, info.dims}, options.role);
   if (checked.dims != info.dims) refuse(path, "the weights are all in one row; put one in each row");

@@ -38,6 +38,9 @@ struct InputOptions {
   int64_t raw_dims = 0;
   ColumnOptions columns;
   TextOptions text;
+  std::string id_column;      ///< --id-column. Empty: none, unless the format names its rows.
+  bool skip_missing = false;  ///< --missing skip.
+  int threads = 1;            ///< For the pass that finds the rows to skip.
   int64_t memory_budget = 0;  ///< Bytes that readers may keep, such as parsed text. 0: no stated limit.
   /// Called for each file, and often while one is unpacked. It throws to stop the opening.
   std::function<void()> check_interrupt = [] {};

@@ -1,1 +1,1 @@
-target_sources(flashkmeans_io PRIVATE export.cpp)
+target_sources(flashkmeans_io PRIVATE cluster_table.cpp export.cpp parts.cpp)

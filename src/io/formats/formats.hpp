@@ -16,6 +16,8 @@ Format vecs_format();
 Format bin_format();
 Format raw_format();
 Format text_format();
+Format parquet_format();
+Format arrow_format();
 
 /// The little-endian integer at `offset`, or 0 if `bytes` end before it does.
 template <class T>

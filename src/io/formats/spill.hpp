@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,18 @@ class Spill {
   /// Any number of threads may read once the appending is over.
   void read(int64_t offset, int64_t bytes, void* out) const;
   [[nodiscard]] int64_t size() const { return size_; }
+
+  /// For a spill that is one array of `T`.
+  template <class T>
+  void append_values(std::span<const T> values) {
+    append({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+  }
+  template <class T>
+  [[nodiscard]] std::vector<T> values(int64_t first, int64_t count) const {
+    std::vector<T> found(count);
+    read(first * int64_t{sizeof(T)}, count * int64_t{sizeof(T)}, found.data());
+    return found;
+  }
 
  private:
   class Store;

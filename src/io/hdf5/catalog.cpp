@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "io/hdf5/conventions.hpp"
+#include "io/hdf5/sparse.hpp"
 #include "io/text.hpp"
 
 namespace flashkmeans::io::hdf5 {
@@ -65,13 +66,9 @@ std::optional<ArrayInfo> as_sparse_matrix(hid_t group, const std::string& name) 
   const auto has = [&](const char* member) { return H5Lexists(group, member, H5P_DEFAULT) > 0; };
   const bool sparse = (has("data") && has("indices") && has("indptr")) || H5Aexists(group, "MATLAB_sparse") > 0;
   if (!sparse) return std::nullopt;
-  ArrayInfo array{name, {}, "sparse matrix", "compressed rows or columns", false};
-  for (const char* attribute : {"shape", "h5sparse_shape"}) {
-    for (const double extent : numbers_attribute(group, attribute)) {
-      if (extent >= 0 && extent <= 0x1p62) array.shape.push_back(static_cast<int64_t>(extent));
-    }
-  }
-  return array;
+  const std::optional<SparseShape> shape = sparse_shape(group);
+  if (!shape) return ArrayInfo{name, {}, "sparse matrix of an unknown kind", "", false};
+  return ArrayInfo{name, {shape->rows, shape->dims}, std::string(kSparse), shape->by_rows ? "by rows" : "by columns"};
 }
 
 std::optional<std::string> why_unopenable(hid_t file, const std::string& name) {

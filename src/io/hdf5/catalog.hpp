@@ -12,9 +12,11 @@ namespace flashkmeans::io::hdf5 {
 
 /// The layout of an entry that is in the file but that the library cannot open.
 constexpr std::string_view kUnreadable = "unreadable";
+/// The type of a sparse matrix that can be read.
+constexpr std::string_view kSparse = "sparse matrix";
 
-/// Every dataset once, under its shortest name. An array field of records is listed as DATASET/FIELD, and a sparse
-/// matrix or a broken link as one entry that is not numeric.
+/// Every dataset once, under its shortest name. An array field of records is listed as DATASET/FIELD, a sparse
+/// matrix as one entry, and a broken link as one that is not numeric.
 std::vector<ArrayInfo> list_arrays(hid_t file, const std::string& path);
 
 /// If the group is a sparse matrix of AnnData, 10x Genomics or MATLAB, its entry.

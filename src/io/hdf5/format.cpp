@@ -6,6 +6,8 @@
 #include "io/hdf5/catalog.hpp"
 #include "io/hdf5/conventions.hpp"
 #include "io/hdf5/recognise.hpp"
+#include "io/hdf5/row_names.hpp"
+#include "io/hdf5/sparse.hpp"
 #include "io/text.hpp"
 
 namespace flashkmeans::io::hdf5 {
@@ -37,7 +39,8 @@ Target find_target(hid_t file, const std::string& path, const std::string& name)
     refuse(path, "there is no dataset ", name, held());
   }
   if (H5Iget_type(object) != H5I_DATASET) {
-    if (as_sparse_matrix(object, name)) refuse(path, name, " is a sparse matrix, but rows must be dense", held());
+    if (as_sparse_matrix(object, name))
+      refuse(path, name, " is a sparse matrix, but not one of AnnData or 10x", held());
     refuse(path, name, " is a group, not a dataset", held());
   }
   Target target{Dataset(std::move(object), path, name), std::nullopt};
@@ -49,11 +52,18 @@ Target find_target(hid_t file, const std::string& path, const std::string& name)
 
 /// An entry that cannot be opened may be the one that was meant, so then no other is chosen.
 void choose_dataset(hid_t file, const InputOptions& options, MatrixInfo& info) {
-  const std::vector<ArrayInfo> arrays = list_arrays(file, info.path);
+  std::vector<ArrayInfo> arrays = list_arrays(file, info.path);
   const auto unreadable = std::ranges::find(arrays, kUnreadable, &ArrayInfo::layout);
   if (unreadable != arrays.end()) {
     refuse(info.path, "cannot open ", unreadable->name, ": ", unreadable->type,
            arrays.size() > 1 ? "; to read another dataset, name it with --dataset" : "");
+  }
+  // Beside a dense matrix, a sparse one is more often a graph of its rows.
+  const auto is_dense = [](const ArrayInfo& array) {
+    return array.numeric && array.shape.size() > 1 && array.type != kSparse;
+  };
+  if (std::ranges::any_of(arrays, is_dense)) {
+    for (ArrayInfo& array : arrays) array.numeric &= array.type != kSparse || array.name == "/X";
   }
   choose_array(arrays, options, info);
 }
@@ -79,6 +89,18 @@ std::unique_ptr<Matrix> open_dataset(const Dataset& dataset, MatrixInfo info, co
       dataset, open_stored(dataset, {std::move(info), transposed, cell.converted, options.memory_budget}));
 }
 
+std::unique_ptr<Matrix> open_chosen(hid_t file, MatrixInfo info, const InputOptions& options) {
+  if (const Handle group(H5Gopen2(file, info.dataset.c_str(), H5P_DEFAULT)); group.valid()) {
+    if (const auto shape = sparse_shape(group)) return open_sparse(group, *shape, std::move(info), options);
+  }
+  const Target target = find_target(file, info.path, info.dataset);
+  if (!target.field) return open_dataset(target.dataset, std::move(info), options);
+  info.dataset = concat(target.dataset.name, "/", target.field->name);
+  info.element = target.field->type.element.value_or(Element{});
+  set_shape(info, target.dataset.shape_with(target.field->type), options.role);
+  return open_field(target.dataset, *target.field, std::move(info));
+}
+
 std::unique_ptr<Matrix> open_hdf5(const Probe& probe, const InputOptions& options) {
   const Lock lock;
   MatrixInfo info;
@@ -95,16 +117,8 @@ std::unique_ptr<Matrix> open_hdf5(const Probe& probe, const InputOptions& option
     info.notes.emplace_back("the file asks for angular distance, which is --metric cosine");
   }
 
-  const Target target = find_target(file, info.path, info.dataset);
-  std::unique_ptr<Matrix> matrix;
-  if (target.field) {
-    info.dataset = concat(target.dataset.name, "/", target.field->name);
-    info.element = target.field->type.element.value_or(Element{});
-    set_shape(info, target.dataset.shape_with(target.field->type), options.role);
-    matrix = open_field(target.dataset, *target.field, std::move(info));
-  } else {
-    matrix = open_dataset(target.dataset, std::move(info), options);
-  }
+  auto matrix = open_chosen(file, std::move(info), options);
+  if (options.role == Role::rows) matrix->info.ids = find_row_names(file, matrix->info, options.id_column);
   probe.file->verify_unchanged();
   return matrix;
 }

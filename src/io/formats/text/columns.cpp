@@ -70,14 +70,28 @@ Selection select_values(const Sample& sample, const Preamble& preamble, std::spa
   return selection;
 }
 
+/// GloVe's and word2vec's text.
+bool holds_word_vectors(const Sample& sample, const Preamble& preamble) {
+  return sample.separator == kBlanks && preamble.names.empty() && sample.columns.size() > 1 &&
+         sample.columns[0] == ColumnKind::text && std::ranges::count(sample.columns, ColumnKind::text) == 1;
+}
+
 }  // namespace
 
-Selection select_columns(const Sample& sample, const Preamble& preamble, const ColumnOptions& options,
+Selection select_columns(const Sample& sample, const Preamble& preamble, const InputOptions& options,
                          MatrixInfo& info) {
-  ColumnChoice choice = choose_columns(options, sample.columns.size(), preamble.names, info.path);
+  ColumnChoice choice = choose_columns(options.columns, sample.columns.size(), preamble.names, info.path);
   info.columns_are_chosen = true;
-  if (choice.is_explicit) return {std::move(choice.columns), {}};
-  return select_values(sample, preamble, choice.columns, info);
+  std::optional<size_t> id;
+  if (!options.id_column.empty()) {
+    id = find_id_column(options.id_column, sample.columns.size(), preamble.names, info.path);
+    std::erase(choice.columns, *id);
+    if (choice.columns.empty()) refuse(info.path, "no column is left to read: the ids are never clustered");
+  }
+  Selection selection =
+      choice.is_explicit ? Selection{choice.columns, {}, {}} : select_values(sample, preamble, choice.columns, info);
+  selection.id = id || !holds_word_vectors(sample, preamble) ? id : 0;
+  return selection;
 }
 
 }  // namespace flashkmeans::io::text

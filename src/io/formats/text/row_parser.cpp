@@ -1,6 +1,8 @@
 #include "io/formats/text/row_parser.hpp"
 
 #include <algorithm>
+#include <limits>
+#include <map>
 #include <span>
 #include <utility>
 
@@ -11,6 +13,8 @@ namespace flashkmeans::io::text {
 namespace {
 
 using Records = std::span<const SampledRecord>;
+
+constexpr double kMissing = std::numeric_limits<double>::quiet_NaN();
 
 Decimal decimal_mark_of(Records rows, std::span<const size_t> columns) {
   int64_t points = 0;
@@ -26,12 +30,22 @@ Decimal decimal_mark_of(Records rows, std::span<const size_t> columns) {
   return commas > points ? Decimal::comma : points > 0 ? Decimal::point : Decimal::unknown;
 }
 
+/// The commonest, and of equals the first.
 size_t list_length(Records rows, size_t column) {
   std::vector<std::string_view> items;
+  std::map<size_t, size_t> votes;
+  size_t best = 0;
   for (const SampledRecord& row : rows) {
-    if (row.numbers > 0 && column < row.cells.size() && split_list(row.cells[column], items)) return items.size();
+    if (row.numbers == 0 || column >= row.cells.size() || !split_list(row.cells[column], items)) continue;
+    if (++votes[items.size()] > votes[best]) best = items.size();
   }
-  return 0;
+  return best;
+}
+
+bool is_infinite(std::string_view cell) { return lower_case(cell).find("inf") != std::string::npos; }
+
+bool means_missing(std::string_view cell) {
+  return cell.empty() || (kind_of(cell) == CellKind::missing && !is_infinite(cell));
 }
 
 bool labels_totals(std::string_view cell) {
@@ -47,14 +61,24 @@ RowParser::RowParser(const Sample& sample, const InputOptions& options, MatrixIn
       separator_(sample.separator),
       width_(sample.columns.size()),
       filled_width_(sample.filled_columns),
-      preamble_(find_preamble(sample, options.text.header, info)) {
+      preamble_(find_preamble(sample, options.text.header, info)),
+      skips_missing_(options.skip_missing) {
   const Records rows = Records(sample.records).subspan(preamble_.records);
   if (rows.empty()) refuse(path_, "has a header but no rows");
   first_line_ = rows.front().line;
+  // Bare separators below the header are then rows too.
+  if (skips_missing_) first_line_ = preamble_.records > 0 ? sample.records[preamble_.records - 1].line + 1 : 1;
   const bool has_word = std::ranges::any_of(preamble_.names, [](const auto& name) { return !plain_number(name); });
   header_is_unlike_rows_ = !preamble_.names.empty() && (has_word || !options.text.header);
 
-  Selection selection = select_columns(sample, preamble_, options.columns, info);
+  Selection selection = select_columns(sample, preamble_, options, info);
+  if (selection.id) {
+    id_column_ = *selection.id;
+    filled_width_ = std::max(filled_width_, id_column_ + 1);
+    std::string name = preamble_.names.empty() ? "" : preamble_.names[id_column_];
+    if (name.empty()) name = options.id_column.empty() ? "word" : "id";
+    info.ids = ids_ = std::make_shared<SpilledIds>(name, path_, options.memory_budget);
+  }
   stay_empty_ = std::move(selection.stay_empty);
   for (const size_t column : selection.read) {
     fields_.push_back({column, sample.columns[column] == ColumnKind::list ? list_length(rows, column) : 0});
@@ -72,7 +96,8 @@ RowParser::RowParser(const Sample& sample, const InputOptions& options, MatrixIn
 
 bool RowParser::parse(const Record& record, std::vector<double>& values) {
   if (record.line < first_line_ || record.is_comment || repeats_header(record)) return false;
-  if (record.filled_width() == 0) {
+  const bool counts_if_bare = skips_missing_ && record.cells.size() >= std::max<size_t>(filled_width_, 2);
+  if (record.filled_width() == 0 && !counts_if_bare) {
     // Bare separators between rows may be a row of missing values.
     waiting_empty_rows_ += record.cells.size() > 1 || width_ == 1 ? 1 : 0;
     return false;
@@ -86,11 +111,13 @@ bool RowParser::parse(const Record& record, std::vector<double>& values) {
       append_list(record, field, values);
     }
   }
+  if (ids_) ids_->add(record.cells[id_column_]);
   totals_line_ = labels_totals(record.cells[0]) ? record.line : 0;
   return true;
 }
 
 void RowParser::finish(int64_t rows, MatrixInfo& info) const {
+  if (ids_) ids_->flush();
   if (totals_line_ != 0) refuse(path_, "line ", totals_line_, ", the last, holds totals; remove it");
   if (preamble_.stated_rows && *preamble_.stated_rows != rows) {
     refuse(path_, "is truncated or damaged: its first line announces ", *preamble_.stated_rows, " rows, and there are ",
@@ -121,11 +148,14 @@ void RowParser::require_width(const Record& record) const {
   }
 }
 
+bool RowParser::is_skipped(std::string_view cell) const { return skips_missing_ && means_missing(cell); }
+
 double RowParser::number(const Record& record, size_t column) {
   const std::string_view cell = record.cells[column];
   if (decimal_ == Decimal::point || cell.find('.') == std::string_view::npos) {
     if (const std::optional<double> value = plain_number(cell)) return *value;
   }
+  if (is_skipped(cell)) return kMissing;
   const Readings readings(cell);
   if (decimal_ == Decimal::unknown && readings.point != readings.comma) {
     decimal_ = readings.proves();
@@ -146,15 +176,21 @@ double RowParser::number(const Record& record, size_t column) {
 }
 
 void RowParser::append_list(const Record& record, const Field& field, std::vector<double>& values) {
-  if (!split_list(record.cells[field.column], items_)) refuse_cell(record, field.column, "is not a list of numbers");
+  const std::string_view cell = record.cells[field.column];
+  const bool is_list = split_list(cell, items_);
+  if (is_list ? skips_missing_ && items_.size() != field.list_length : is_skipped(cell == "[]" ? "" : cell)) {
+    values.insert(values.end(), field.list_length, kMissing);
+    return;
+  }
+  if (!is_list) refuse_cell(record, field.column, "is not a list of numbers");
   for (const std::string_view item : items_) {
-    const std::optional<double> value = plain_number(item);
+    std::optional<double> value = plain_number(item);
+    if (!value && is_skipped(item)) value = kMissing;
     if (!value) refuse_cell(record, field.column, concat("has \"", excerpt(item), "\", which is not a finite number"));
     values.push_back(*value);
   }
   if (items_.size() != field.list_length) {
-    refuse_cell(record, field.column,
-                concat("has ", items_.size(), " values, but the first row has ", field.list_length));
+    refuse_cell(record, field.column, concat("has ", items_.size(), " values, but most rows have ", field.list_length));
   }
 }
 
@@ -164,13 +200,12 @@ void RowParser::refuse_value(const Record& record, size_t column, std::string_vi
   if (cell.empty()) {
     fault = "is empty";
   } else if (kind_of(cell) == CellKind::missing) {
-    fault = word.find("nan") != std::string::npos   ? "is NaN"
-            : word.find("inf") != std::string::npos ? "is infinite"
-                                                    : "is a missing value";
+    fault = word.find("nan") != std::string::npos ? "is NaN" : is_infinite(cell) ? "is infinite" : "is a missing value";
   } else if (word.find_first_not_of("0123456789+-.e") == std::string::npos && word.find('e') != std::string::npos) {
     fault = "is too large, or not a number";
   }
   fault += concat(". Mend it, or leave the column out with --drop-columns ", column + 1);
+  if (means_missing(cell)) fault += ", or such rows with --missing skip";
   if (record.line == first_line_ && preamble_.names.empty()) fault += "; if the line is a header, give --header yes";
   refuse_cell(record, column, fault);
 }

@@ -5,13 +5,14 @@
 #include <vector>
 
 #include "io/formats/text/columns.hpp"
+#include "io/spilled_ids.hpp"
 
 namespace flashkmeans::io::text {
 
 /// Turns the records of a table into rows of numbers, by what its sample shows. Refusals name the line and the cell.
 class RowParser {
  public:
-  /// Adds the layout and the notes to `info`.
+  /// Adds the layout, the notes and the ids to `info`.
   RowParser(const Sample& sample, const InputOptions& options, MatrixInfo& info);
 
   /// Appends the record's values. Returns false if it is no row: preamble, a comment, empty, or the header again.
@@ -29,6 +30,7 @@ class RowParser {
 
   [[nodiscard]] bool repeats_header(const Record& record) const;
   void require_width(const Record& record) const;
+  [[nodiscard]] bool is_skipped(std::string_view cell) const;
   double number(const Record& record, size_t column);
   void append_list(const Record& record, const Field& field, std::vector<double>& values);
   [[noreturn]] void refuse_value(const Record& record, size_t column, std::string_view cell) const;
@@ -46,6 +48,9 @@ class RowParser {
   int64_t dims_ = 0;
   Decimal decimal_ = Decimal::unknown;
   std::vector<std::string_view> items_;
+  bool skips_missing_;
+  size_t id_column_ = 0;
+  std::shared_ptr<SpilledIds> ids_;
 
   int64_t waiting_empty_rows_ = 0;
   int64_t inner_empty_rows_ = 0;

@@ -1,6 +1,7 @@
 // CSV, TSV and blank-separated text. It is parsed once, when it is opened, and the passes read the values.
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 #include <tuple>
 #include <utility>
@@ -16,6 +17,7 @@ namespace {
 /// Exactly, so that the narrower type changes no result.
 template <class T>
 bool holds(double value) {
+  if (std::isnan(value)) return std::numeric_limits<T>::has_quiet_NaN;
   return value >= std::numeric_limits<T>::lowest() && value <= std::numeric_limits<T>::max() &&
          std::bit_cast<uint64_t>(static_cast<double>(static_cast<T>(value))) == std::bit_cast<uint64_t>(value);
 }

@@ -1,0 +1,127 @@
+#include "io/export/cluster_table.hpp"
+
+#include <array>
+#include <charconv>
+
+#include "io/result/staged_file.hpp"
+#include "io/table/arrow.hpp"
+
+namespace flashkmeans::io {
+namespace {
+
+bool is_parquet(const std::string& path) { return lower_case(path).ends_with(".parquet"); }
+
+/// A spreadsheet would run such a cell as a formula.
+bool starts_like_formula(std::string_view cell) {
+  const size_t first = cell.find_first_not_of(' ');
+  return first != std::string_view::npos && std::string_view("=+-@\t\r\n").find(cell[first]) != std::string_view::npos;
+}
+
+class CsvWriter final : public tables::TableWriter {
+ public:
+  CsvWriter(const tables::IdColumn& id, StagedFile& file, int64_t& guarded) : id_(id), file_(file), guarded_(guarded) {
+    append_cell(id.name, starts_like_formula(id.name));
+    text_ += ",cluster,distance\n";
+  }
+
+  void write(const tables::ClusterRows& rows) override {
+    std::vector<std::string> ids(id_.example != nullptr ? rows.clusters.size() : 0);
+    for (std::span<std::string> rest = ids; const IdRange& range : rows.ids) {
+      range.ids->read(range.first, rest.first(range.count));
+      rest = rest.subspan(range.count);
+    }
+    for (int64_t row = 0; row < std::ssize(rows.clusters); ++row) {
+      if (ids.empty()) {
+        append_number(rows.first + row, ',');
+      } else {
+        const bool guards = id_.type.kind == IdKind::text && starts_like_formula(ids[row]);
+        guarded_ += guards ? 1 : 0;
+        append_cell(ids[row], guards);
+        text_ += ',';
+      }
+      append_number(rows.clusters[row], ',');
+      append_number(rows.distances[row], '\n');
+    }
+    finish();
+  }
+
+  void finish() override {
+    file_.append(text_);
+    text_.clear();
+  }
+
+ private:
+  /// Semicolons and tabs are quoted too, since a spreadsheet may split at them.
+  void append_cell(std::string_view cell, bool guards) {
+    const bool quotes = cell.find_first_of(",\"\r\n;\t") != std::string_view::npos;
+    if (quotes) text_ += '"';
+    if (guards) text_ += '\'';
+    for (const char letter : cell) text_.append(letter == '"' ? 2 : 1, letter);
+    if (quotes) text_ += '"';
+  }
+
+  template <class Number>
+  void append_number(Number number, char end) {
+    std::array<char, 32> digits{};
+    text_.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr);
+    text_ += end;
+  }
+
+  tables::IdColumn id_;
+  StagedFile& file_;
+  int64_t& guarded_;
+  std::string text_;
+};
+
+tables::IdColumn id_column_of(const Input& input) {
+  if (!input.has_ids()) return {"row", {IdKind::integer, {}}, nullptr};
+  return {input.id_name(), input.id_type(), input.id_ranges(0, 1).front().ids};
+}
+
+}  // namespace
+
+void check_table_format(const std::string& path) {
+  if (is_parquet(path)) {
+    arrow_library(path, "Parquet");
+  } else if (!lower_case(path).ends_with(".csv")) {
+    throw Error(ErrorCode::invalid_argument, path + ": a table must end in .parquet or .csv");
+  }
+}
+
+ClusterTable::ClusterTable(const Input& input) : input_(input) {
+  const std::string name = id_column_of(input).name;
+  if (name == "cluster" || name == "distance") {
+    throw Error(ErrorCode::invalid_argument,
+                concat("the ids cannot be named \"", name, "\", since the table has a column of that name"));
+  }
+}
+
+void ClusterTable::write(const ExportPart& part, const ReadColumn<int32_t>& clusters,
+                         const ReadColumn<double>& distances) {
+  constexpr int64_t kPieceRows = 1 << 17;
+  StagedFile file(part.path);
+  std::vector<int32_t> labels;
+  std::vector<double> squares;
+  try {
+    const tables::IdColumn id = id_column_of(input_);
+    const auto append = [&](std::string_view bytes) { file.append(bytes); };
+    const auto writer = is_parquet(part.path) ? arrow_library(part.path, "Parquet").parquet_writer(id, append)
+                                              : std::make_unique<CsvWriter>(id, file, guarded_ids_);
+    for (int64_t first = part.first_row, end = first + part.rows; first < end; first += kPieceRows) {
+      labels.resize(std::min(kPieceRows, end - first));
+      squares.resize(labels.size());
+      clusters(first, labels);
+      distances(first, squares);
+      writer->write({first, input_.id_ranges(first, std::ssize(labels)), labels, squares});
+    }
+    writer->finish();
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    throw Error(ErrorCode::io, concat(part.path, ": the table cannot be written: ", printable(error.what(), 400)));
+  }
+  input_.verify_unchanged(part.first_row, part.rows);  // Or the ids might be those of other rows.
+  file.commit();
+}
+
+}  // namespace flashkmeans::io

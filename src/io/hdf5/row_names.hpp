@@ -1,0 +1,13 @@
+// The ids of the rows of an HDF5 file. It needs the `Lock`.
+#pragma once
+
+#include "io/hdf5/handle.hpp"
+#include "io/matrix.hpp"
+
+namespace flashkmeans::io::hdf5 {
+
+/// The column of `obs`, or else the dataset, that `wanted` names. If it is empty, the `obs` names of AnnData or the
+/// barcodes of 10x where they belong to `info.dataset`, and otherwise null.
+std::shared_ptr<const Ids> find_row_names(hid_t file, const MatrixInfo& info, const std::string& wanted);
+
+}  // namespace flashkmeans::io::hdf5

@@ -1,0 +1,89 @@
+"""The sparse matrices and the names of the cells in AnnData and 10x files."""
+
+import h5py
+import numpy as np
+import pytest
+import scipy.sparse
+from harness import assert_same, load, run
+from probes import assert_reads, numbers, refusal
+
+X = numbers(500, 40) * (numbers(500, 40, seed=1) < 20)
+X[[0, 77, 499]] = 0
+CELLS = [f"cell-{row}" for row in range(len(X))]
+
+
+def add_arrays(group, matrix, **layout):
+    for name in ("data", "indices", "indptr"):
+        group.create_dataset(name, data=getattr(matrix, name), **layout)
+
+
+def write_anndata(matrix, name="X", **layout):
+    with h5py.File("in.h5ad", "w") as file:
+        group = file.create_group(name)
+        group.attrs.update({"encoding-type": f"{matrix.format}_matrix", "shape": matrix.shape})
+        add_arrays(group, matrix, **layout)
+        file["obs/_index"] = CELLS
+        file["obs"].attrs["_index"] = "_index"
+    return "in.h5ad"
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.csc_matrix])
+@pytest.mark.parametrize("dtype", ["u1", "i4", "f4", "f8"])
+def test_anndata(kind, dtype):
+    assert_reads(X, write_anndata(kind(X.astype(dtype)), chunks=(33,), compression="gzip"))
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.csc_matrix])
+def test_no_entries(kind):
+    assert_reads(0 * X, write_anndata(kind(0 * X)))
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.csc_matrix])
+def test_more_entries_than_are_held_at_once(kind):
+    dense = numbers(40_000, 60)
+    np.save("dense.npy", dense)
+    flags = ("-k", 3, "--init", "random", "--max-iter", 2)
+    run("fit", "dense.npy", *flags, "-o", "dense.h5")
+    run("fit", write_anndata(kind(dense)), *flags, "--host-memory", "40M", "-o", "out.h5")
+    assert_same(load(), load("dense.h5"))
+
+
+@pytest.mark.parametrize("name", ["matrix", "GRCh38"])
+def test_10x_cells_are_the_rows(name):
+    genes_by_cells = scipy.sparse.csc_matrix(X.T.astype("i4"))
+    for first, end in zip(genes_by_cells.indptr[:-1], genes_by_cells.indptr[1:], strict=True):
+        for array in (genes_by_cells.indices, genes_by_cells.data):  # Cell Ranger need not sort them.
+            array[first:end] = array[first:end][::-1].copy()
+    with h5py.File("in.h5", "w") as file:
+        add_arrays(file.create_group(name), genes_by_cells)
+        file[f"{name}/shape"] = np.array(genes_by_cells.shape, "i4")
+        file[f"{name}/barcodes"] = np.array(CELLS, "S")
+    assert_reads(X, "in.h5")
+
+
+def test_a_sparse_graph_does_not_hide_the_only_dense_matrix():
+    with h5py.File(write_anndata(scipy.sparse.csr_matrix(X), "obsp/distances"), "a") as file:
+        file["obsm/X_pca"] = X[:, :3]
+    assert_reads(X[:, :3], "in.h5ad")
+    assert_reads(X, "in.h5ad", "--dataset", "obsp/distances")
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.csc_matrix])
+@pytest.mark.parametrize(
+    ("array", "at", "value", "cause"),
+    [
+        ("indices", 9, 500, "outside"),
+        ("indices", 9, -1, "outside"),
+        ("indptr", 9, 1, "ascend"),
+        ("indptr", -1, 7, "span"),
+    ],
+)
+def test_damage_is_refused(kind, array, at, value, cause):
+    with h5py.File(write_anndata(kind(X)), "a") as file:
+        file["X"][array][at] = value
+    assert cause in refusal("in.h5ad")
+
+
+def test_an_entry_given_twice_is_refused():
+    matrix = scipy.sparse.csr_matrix(([1.0, 2.0, 3.0], [0, 1, 1], [0, 1, 3]), shape=(2, 2))
+    assert "row 1 of /X has column 1 twice" in refusal(write_anndata(matrix))
