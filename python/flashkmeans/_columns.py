@@ -17,15 +17,18 @@ def choose_columns(width: int, names: Sequence[str], reading: dict[str, Any]) ->
     return chosen
 
 
-def match_columns(chosen: list[int], names: Sequence[str], model_names: Sequence[str]) -> list[int] | None:
+def match_columns(
+    chosen: list[int], names: Sequence[str], model_names: Sequence[str], were_listed: bool
+) -> list[int] | None:
     """Those of the chosen columns that a model was fitted on, in its order. None if names cannot tell."""
     if not names or not model_names:
         return None
     chosen_names = [names[column] for column in chosen]
     if chosen_names == list(model_names):
         return chosen
-    if {name.lower() for name in chosen_names}.isdisjoint(name.lower() for name in model_names):
-        warn([f"x has none of the result's columns, such as '{model_names[0]}', so they are matched by position"])
+    given, wanted = ({name.lower() for name in each} for each in (chosen_names, model_names))
+    if given != wanted and (were_listed or (given.isdisjoint(wanted) and len(chosen) == len(model_names))):
+        warn([f"the columns are matched by position, since their names differ from those fitted on, {model_names[:3]}"])
         return None
     return [chosen[index] for index in readers().find_columns(model_names, chosen_names)]
 

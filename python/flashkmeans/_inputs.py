@@ -12,7 +12,16 @@ import numpy as np
 from flashkmeans import _core
 from flashkmeans._columns import choose_columns
 from flashkmeans._frameworks import NUMPY, Array, NumPy, adopt, is_array
-from flashkmeans._reading import Reading, given_options, native_options, readers, warn, with_python_terms
+from flashkmeans._reading import (
+    NO_LIMITS,
+    Limits,
+    Reading,
+    given_options,
+    native_options,
+    readers,
+    warn,
+    with_python_terms,
+)
 from flashkmeans._results import Result
 from flashkmeans._slices import can_slice, dense, stream_slices
 from flashkmeans._tables import is_table, table_matrix
@@ -23,7 +32,7 @@ if TYPE_CHECKING:
 
 Role = Literal["rows", "centroids", "weights"]
 
-_TABLE_OPTIONS = {"dataset", "columns", "drop_columns"}
+_TABLE_OPTIONS = {"dataset", "columns", "drop_columns", "id_column"}
 _AXES = {
     "rows": ((2, 3), "x must be N x D or B x N x D"),
     "centroids": ((2, 3), "centroids must be K x D or B x K x D"),
@@ -38,6 +47,8 @@ class Data:
     array: Array = None
     files: Input | None = None
     names: Sequence[str] = ()
+    kept: Array = None
+    """With `missing="skip"`, whether each row of the files is among the operand's. None if all are."""
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
         """An output of the same framework, on the same device."""
@@ -57,15 +68,34 @@ class Data:
             other.framework.synchronize(other.array)
         return other.operand
 
+    def restore_skipped_rows(self, result: Result) -> None:
+        if self.kept is None:
+            return
+        for name, filler in (("labels", -1), ("distances", np.nan)):
+            if (values := getattr(result, name)) is not None:
+                setattr(result, name, np.full(self.kept.shape, filler, values.dtype))
+                getattr(result, name)[self.kept] = values
+        if result.order is not None:
+            result.order = np.flatnonzero(self.kept)[result.order]
+
     def weights(self, value: Any, shape: tuple[int, ...]) -> _core.Operand | None:
         if value is None:
             return None
+        if self.kept is not None:
+            shape = self.kept.shape
         if paths := _paths(value):
-            return _open_files(paths, "weights", {}).operand
+            files = _read(paths, "weights", {})
+            if self.files is not None and self.kept is not None:
+                if files.stored_rows != shape[0]:
+                    raise ValueError(f"there are {files.stored_rows} weights for {shape[0]} rows")
+                files.skip_as(self.files)
+            return _core.from_source(files)
         value, framework = adopt(table_matrix(value, {}, ())[0] if is_table(value) else value)
         if tuple(value.shape) != shape:
             raise ValueError(f"weights must have one value for each row, shape {shape}, not {tuple(value.shape)}")
-        if len(shape) > 1:
+        if self.kept is not None:
+            value = framework.to_numpy(value)[self.kept]
+        elif len(shape) > 1:
             with framework.scope(value):
                 value = value.reshape(-1)
         return self.companion(open_array(value, "weights"))
@@ -87,7 +117,7 @@ def open_model(value: Any) -> Model:
     if paths := _paths(value):
         kind = readers().kind_of(os.fsencode(paths[0])) if len(paths) == 1 else ""
         reading = {"dataset": "centroids"} if kind in ("result", "checkpoint") else {}
-        centroids = _load(_open_files(paths, "centroids", reading).operand)
+        centroids = _load(_core.from_source(_read(paths, "centroids", reading)))
         if kind != "result":
             return Model(centroids)
         run = readers().read_run(os.fsencode(paths[0]))
@@ -102,7 +132,7 @@ def open_data(
     reading: Reading | None = None,
     *,
     model_names: Sequence[str] = (),
-    memory_budget: int = 0,
+    limits: Limits = NO_LIMITS,
     may_stream: bool = True,
 ) -> Data:
     """Rows. Named columns are put in the order of `model_names`."""
@@ -110,7 +140,7 @@ def open_data(
         return open_array(value, "rows")
     options = given_options(reading or {})
     if paths := _paths(value):
-        return _open_files(paths, "rows", options, model_names, memory_budget)
+        return _rows_of(_read(paths, "rows", options, model_names, limits))
 
     names: Sequence[str] = ()
     if is_table(value):
@@ -159,14 +189,27 @@ def _paths(value: object) -> Sequence[Any]:
     return ()
 
 
-def _open_files(
-    paths: Sequence[Any], role: Role, reading: dict[str, Any], model_names: Sequence[str] = (), memory_budget: int = 0
-) -> Data:
-    options = native_options(reading, role, memory_budget)
+def _read(
+    paths: Sequence[Any],
+    role: Role,
+    reading: dict[str, Any],
+    model_names: Sequence[str] = (),
+    limits: Limits = NO_LIMITS,
+) -> Input:
+    options = native_options(reading, role, limits)
     encoded = [os.fsencode(path) for path in paths]
-    files, notes = with_python_terms(lambda: readers().open_files(encoded, options, model_names))
+    opened: tuple[Input, list[str]] = with_python_terms(lambda: readers().open_files(encoded, options, model_names))
+    files, notes = opened
     warn(notes)
-    return Data(_core.from_source(files), files=files, names=files.column_names)
+    return files
+
+
+def _rows_of(files: Input) -> Data:
+    data = Data(_core.from_source(files), files=files, names=files.column_names)
+    if skipped := files.skipped_rows():
+        data.kept = np.ones(files.stored_rows, bool)
+        data.kept[np.frombuffer(skipped, np.int64)] = False
+    return data
 
 
 def _load(centroids: _core.Operand) -> Data:

@@ -12,7 +12,7 @@ from flashkmeans._engines import Engine, make_room, release_idle_engines
 from flashkmeans._frameworks import Array, adopt
 from flashkmeans._inputs import Data, Model, open_data, open_model
 from flashkmeans._options import Empty, Metric, Tuning, make_resources, size, training_options, whole
-from flashkmeans._reading import Reading, Unpack, warn
+from flashkmeans._reading import NO_LIMITS, Limits, Reading, Unpack, warn
 from flashkmeans._results import MemoryPlan, OnProgress, Result, relay
 
 _Arguments = ParamSpec("_Arguments")
@@ -34,7 +34,7 @@ def fit(
     weights: Array = None,
     empty: Empty = "farthest",
     frozen: int = 0,
-    sample: float | None = None,
+    sample: float | str | None = None,
     relabel: bool = True,
     distances: bool = False,
     group: bool = False,
@@ -58,7 +58,7 @@ def fit(
         weights: One for each row, as an array or a path.
         empty: Whether empty clusters take the farthest rows or stay where they are.
         frozen: This many leading centroids of `init` never move.
-        sample: Train on this many seeded rows, then label all.
+        sample: Train on this many seeded rows, or on a share such as "10%", then label all.
         relabel: False saves the last pass: labels then date from before the centroids' last move.
         distances: Also return each row's squared distance.
         group: Also return the rows grouped by cluster, as `order` and `offsets`.
@@ -82,7 +82,7 @@ def fit(
         warn([f'init was made with metric="{model.metric}"; this run uses "l2"'])
 
     run = training_options(
-        max_iter=max_iter, tol=tol, seed=seed, n_init=n_init, empty=empty, frozen=frozen, sample=sample
+        rows[-1], max_iter=max_iter, tol=tol, seed=seed, n_init=n_init, empty=empty, frozen=frozen, sample=sample
     )
     run["metric"] = str(metric or "l2")
     weighting = data.weights(weights, tuple(rows))
@@ -161,10 +161,8 @@ class Plan:
         threads: int | None = None,
         tuning: Tuning | None = None,
     ) -> None:
-        self._host_memory = size("host_memory", host_memory)
-        self._resources = make_resources(
-            device, size("device_memory", device_memory), self._host_memory, threads, tuning
-        )
+        self._limits = Limits(size("host_memory", host_memory), whole("threads", threads or 0, 31))
+        self._resources = make_resources(device, size("device_memory", device_memory), *self._limits, tuning)
         self._engine = Engine(self._resources)
 
     fit = _on_this_plan(fit)
@@ -243,6 +241,7 @@ def _run(
         name = device if isinstance(device, AutoDevice) else str(device)
         result = retry_if_memory_is_short(data, lambda: _use_idle_engine(name, data, work))
     data.verify_unchanged()
+    data.restore_skipped_rows(result)
     result._run.update(columns=data.names, shards=data.files.shards if data.files else ())
     return result
 
@@ -265,8 +264,8 @@ def resources_of(device: Device) -> _core.Resources:
 
 
 def open_rows(x: Array, reading: Reading, names: Sequence[str], device: Device, row_offsets: object = None) -> Data:
-    budget = device._host_memory if isinstance(device, Plan) else 0
-    return open_data(x, reading, model_names=names, memory_budget=budget, may_stream=row_offsets is None)
+    limits = device._limits if isinstance(device, Plan) else NO_LIMITS
+    return open_data(x, reading, model_names=names, limits=limits, may_stream=row_offsets is None)
 
 
 def split_init(init: str | Array) -> tuple[str, Model | None]:

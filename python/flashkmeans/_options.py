@@ -55,7 +55,15 @@ def size(name: str, value: int | str | None) -> int:
 
 
 def training_options(
-    *, max_iter: int, tol: float, seed: int, n_init: int, empty: Empty, frozen: int, sample: float | None
+    rows: int,
+    *,
+    max_iter: int,
+    tol: float,
+    seed: int,
+    n_init: int,
+    empty: Empty,
+    frozen: int,
+    sample: float | str | None,
 ) -> dict[str, Any]:
     """What `fit` and the quantizers have in common, by the names of `make_settings` and of the result file."""
     return {
@@ -65,12 +73,20 @@ def training_options(
         "n_init": whole("n_init", n_init, 31),
         "empty": str(empty),
         "frozen": whole("frozen", frozen),
-        "sample": whole("sample", sample or 0),
+        "sample": _sample_rows(sample, rows),
     }
 
 
+def _sample_rows(sample: float | str | None, rows: int) -> int:
+    if not (isinstance(sample, str) and sample.endswith("%")):
+        return whole("sample", sample or 0)
+    if not 0 < (percent := real("sample", sample[:-1])) <= 100:
+        raise ValueError(f"sample is {sample}, but must be above 0% and at most 100%")
+    return max(int(rows * percent / 100 + 0.5), 1)
+
+
 def make_resources(
-    device: str, device_memory: int = 0, host_memory: int = 0, threads: int | None = None, tuning: Tuning | None = None
+    device: str, device_memory: int = 0, host_memory: int = 0, threads: int = 0, tuning: Tuning | None = None
 ) -> _core.Resources:
     switches: dict[str, object] = {}
     for name, value in (tuning or {}).items():
@@ -84,4 +100,4 @@ def make_resources(
             switches[name] = whole(name, value, 31)
         else:
             switches[name] = bool(value)
-    return _core.make_resources(str(device), device_memory, host_memory, whole("threads", threads or 0, 31), **switches)
+    return _core.make_resources(str(device), device_memory, host_memory, threads, **switches)

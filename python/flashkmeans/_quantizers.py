@@ -62,7 +62,7 @@ class _Quantizer:
         weights: Array = None,
         empty: Empty = "farthest",
         frozen: int = 0,
-        sample: float | None = None,
+        sample: float | str | None = None,
         on_progress: OnProgress | None = None,
         device: str | Plan = "auto",
         **reading: Unpack[Reading],
@@ -72,7 +72,7 @@ class _Quantizer:
         data = open_rows(x, reading, (), device)
         rows, dims = _matrix_shape(data)
         options = training_options(
-            max_iter=max_iter, tol=tol, seed=seed, n_init=n_init, empty=empty, frozen=frozen, sample=sample
+            rows, max_iter=max_iter, tol=tol, seed=seed, n_init=n_init, empty=empty, frozen=frozen, sample=sample
         )
         start = data.companion(model.centroids) if model else None
         settings = _core.make_settings(
@@ -88,6 +88,8 @@ class _Quantizer:
 
     def encode(self, x: Array, *, device: str | Plan = "auto", **reading: Unpack[Reading]) -> Array:
         """N x codebooks codes on the device of `x`: uint8 if `k` is at most 256, and uint16 above."""
+        if reading.get("missing") == "skip":
+            raise ValueError('missing="skip" is for training only, since every row needs a code')
         data = open_rows(x, reading, self._columns, device)
         rows, _ = _matrix_shape(data)
         native = self._trained(device, data.stream())

@@ -6,8 +6,8 @@ import operator
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, TypeVar
 
 import numpy as np
 
@@ -38,6 +38,18 @@ class Reading(TypedDict, total=False):
     decimal: Literal["point", "comma", ".", ","] | None
     dtype: Any
     dims: int | None
+    id_column: str | None
+    missing: Literal["refuse", "skip"] | None
+
+
+class Limits(NamedTuple):
+    """What the readers may use. 0 is no stated limit."""
+
+    memory: int = 0
+    threads: int = 0
+
+
+NO_LIMITS = Limits()
 
 
 class InputWarning(UserWarning):
@@ -49,6 +61,7 @@ class InputWarning(UserWarning):
 _SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "blank": " ", "bar": "|"}
 _HEADERS = {None: None, True: True, False: False, "yes": True, "no": False}
 _DECIMAL_COMMAS = {None: None, "point": False, ".": False, "comma": True, ",": True}
+_SKIPS = {None: False, "refuse": False, "skip": True}
 _FLAG = re.compile(
     r"(?<![^\s(`])--(metric|{})\b(?: (\d[\d,-]*|yes|no|skip|cosine|dot|l2|point|bf16|{})\b)?".format(
         "|".join(name.replace("_", "-") for name in Reading.__annotations__), "|".join(filter(str.isalpha, _SEPARATORS))
@@ -59,7 +72,9 @@ _FLAG = re.compile(
 def given_options(reading: Reading) -> dict[str, Any]:
     for name in reading.keys() - Reading.__annotations__.keys():
         raise TypeError(f"there is no option '{name}'")
-    return {name: value for name, value in reading.items() if value is not None}
+    return {
+        name: value for name, value in reading.items() if value is not None and (name != "missing" or value != "refuse")
+    }
 
 
 def readers() -> Any:
@@ -71,7 +86,7 @@ def readers() -> Any:
     return _files
 
 
-def native_options(reading: dict[str, Any], role: str = "rows", memory_budget: int = 0) -> Options:
+def native_options(reading: dict[str, Any], role: str = "rows", limits: Limits = NO_LIMITS) -> Options:
     separator = _SEPARATORS.get(reading.get("separator", ""), reading.get("separator"))
     if separator is not None and not (isinstance(separator, str) and len(separator) == 1 and separator.isascii()):
         raise ValueError(f"separator is {separator!r}, but must be one character, or one of {list(_SEPARATORS)}")
@@ -88,12 +103,15 @@ def native_options(reading: dict[str, Any], role: str = "rows", memory_budget: i
         decimal_comma=_choose("decimal", reading, _DECIMAL_COMMAS),
         dtype=dtype,
         dims=whole("dims", reading.get("dims", 0)),
-        memory_budget=memory_budget,
+        id_column=str(reading.get("id_column", "")),
+        skip_missing=_choose("missing", reading, _SKIPS),
+        memory_budget=limits.memory,
+        threads=limits.threads,
     )
     return options
 
 
-def _choose(name: str, reading: dict[str, Any], choices: dict[Any, bool | None]) -> bool | None:
+def _choose(name: str, reading: dict[str, Any], choices: Mapping[Any, bool | None]) -> bool | None:
     # pandas' header=0 means that there is one, and would pass for False.
     if (value := reading.get(name)) not in choices or type(value) is int:
         raise ValueError(f"{name} is {value!r}, but must be one of {list(choices)}")

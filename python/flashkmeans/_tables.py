@@ -30,6 +30,11 @@ class _Table:
     index: Sequence[str] = ()
     """The columns that pandas made of a frame's index."""
 
+    def find(self, name: str) -> int:
+        if name not in self.names:
+            raise ValueError(f"x has no column {name!r}; it has {self.names[:_MOST_LISTED]}")
+        return self.names.index(name)
+
     def label(self, column: int) -> str:
         return "x" if self.is_one_column else f"column {self.names[column]!r}" if self.names else f"column {column}"
 
@@ -61,12 +66,12 @@ def table_matrix(value: Any, reading: dict[str, Any], model_names: Sequence[str]
 
 def _choose(table: _Table, reading: dict[str, Any], model_names: Sequence[str]) -> tuple[list[int], bool]:
     """The columns, and whether each was asked for."""
+    ids = table.find(reading["id_column"]) if "id_column" in reading else None
     if "dataset" in reading:
-        if reading["dataset"] not in table.names:
-            raise ValueError(f"x has no column {reading['dataset']!r}; it has {table.names[:_MOST_LISTED]}")
-        return [table.names.index(reading["dataset"])], True
+        return [table.find(reading["dataset"])], True
     chosen = choose_columns(table.width, table.names, reading) or list(range(table.width))
-    matched = match_columns(chosen, table.names, model_names)
+    chosen = [column for column in chosen if column != ids]
+    matched = match_columns(chosen, table.names, model_names, "columns" in reading)
     if matched or "columns" in reading:
         return matched or chosen, True
     if table.index and (index := [column for column in chosen if table.names[column] in table.index]):

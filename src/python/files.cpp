@@ -6,8 +6,11 @@
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/thread_pool.hpp"
 #include "flashkmeans/error.hpp"
 #include "io/columns.hpp"
+#include "io/skipped_rows.hpp"
+#include "python/report.hpp"
 #include "python/signals.hpp"
 
 namespace flashkmeans::python {
@@ -18,7 +21,7 @@ using namespace nb::literals;
 io::InputOptions make_options(const std::string& role, nb::handle dataset, nb::handle columns, nb::handle drop_columns,
                               std::optional<char> separator, std::optional<bool> header,
                               std::optional<bool> decimal_comma, const std::string& dtype, int64_t dims,
-                              int64_t memory_budget) {
+                              nb::handle id_column, bool skip_missing, int64_t memory_budget, int threads) {
   io::InputOptions options;
   if (role == "centroids") options.role = io::Role::centroids;
   if (role == "weights") options.role = io::Role::weights;
@@ -34,7 +37,10 @@ io::InputOptions make_options(const std::string& role, nb::handle dataset, nb::h
                 "dtype is '" + dtype + "', but must be a little-endian type such as uint8, bfloat16 or float32");
   }
   options.raw_dims = dims;
+  options.id_column = encoded(id_column);
+  options.skip_missing = skip_missing;
   options.memory_budget = memory_budget;
+  options.threads = threads > 0 ? threads : usable_cores();
   return options;
 }
 
@@ -67,14 +73,22 @@ nb::list doubtful_names(const std::vector<size_t>& columns, nb::handle names) {
   return decoded(info.notes);
 }
 
+nb::bytes skipped_rows(const io::Input& input) {
+  return bytes_of<int64_t>(input.skipped() ? input.skipped()->list(0, input.stored_rows()) : std::vector<int64_t>());
+}
+
 void bind_inputs(nb::module_& module) {
   const nb::class_<io::InputOptions> options(module, "Options");
   module.def("make_options", &make_options, "role"_a, "dataset"_a, "columns"_a, "drop_columns"_a, "separator"_a.none(),
-             "header"_a.none(), "decimal_comma"_a.none(), "dtype"_a, "dims"_a, "memory_budget"_a);
+             "header"_a.none(), "decimal_comma"_a.none(), "dtype"_a, "dims"_a, "id_column"_a, "skip_missing"_a,
+             "memory_budget"_a, "threads"_a);
   nb::class_<io::Input, RowSource>(module, "Input")
       .def_prop_ro("column_names", [](const io::Input& input) { return decoded(input.column_names()); })
+      .def_prop_ro("stored_rows", &io::Input::stored_rows)
       .def_prop_ro("shards", [](const io::Input& input) { return describe(input.shards()); })
-      .def("verify_unchanged", &io::Input::verify_unchanged);
+      .def("skipped_rows", &skipped_rows)
+      .def("skip_as", [](io::Input& input, const io::Input& other) { input.leave_out(other.skipped()); })
+      .def("verify_unchanged", [](const io::Input& input) { input.verify_unchanged(); });
   module.def("open_files", &open_files);
   module.def("choose_columns", &choose_columns);
   module.def("find_columns", &find_columns);

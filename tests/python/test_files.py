@@ -15,6 +15,7 @@ from same import assert_same
 import flashkmeans
 from flashkmeans import InputWarning
 from flashkmeans._inputs import open_data
+from flashkmeans._reading import Limits
 
 pytest.importorskip("flashkmeans._files", reason="built without the file readers")
 
@@ -96,6 +97,32 @@ def test_wrong_reading_options_are_named(x, options, message):
     np.save("x.npy", x)
     with pytest.raises(ValueError, match=message):
         flashkmeans.fit("x.npy", 3, **options)
+
+
+def test_an_id_column_is_never_clustered(x):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"a": x[:, 0], "customer": x[:, 1], "b": x[:, 2]})
+    frame.to_csv("t.csv", index=False)
+    frame.to_parquet("t.parquet")
+    for form in ("t.csv", "t.parquet", frame):
+        assert_same(flashkmeans.fit(form, 3, id_column="customer"), flashkmeans.fit(x[:, [0, 2]], 3))
+
+
+def test_skipped_rows_keep_their_places(x):
+    kept = np.arange(600) % 7 != 0
+    weights = np.where(kept, np.arange(600), np.nan)
+    np.save("x.npy", np.where(kept[:, None], x, np.nan))
+    np.save("weights.npy", weights)
+    outputs = {"distances": True, "group": True}
+    expected = flashkmeans.fit(x[kept], 3, weights=weights[kept], **outputs)
+    for given in (weights, "weights.npy"):
+        result = flashkmeans.fit("x.npy", 3, missing="skip", weights=given, **outputs)
+        np.testing.assert_array_equal(result.labels[kept], expected.labels)
+        np.testing.assert_array_equal(result.distances[kept], expected.distances)
+        np.testing.assert_array_equal(x[result.order], x[kept][expected.order])
+        assert (result.labels[~kept] == -1).all() and np.isnan(result.distances[~kept]).all()
+    with pytest.raises(ValueError, match="every row needs a code"):
+        flashkmeans.ProductQuantizer(2, 4).train("x.npy", missing="skip").encode("x.npy", missing="skip")
 
 
 def test_a_result_lends_its_metric(x, command):
@@ -230,7 +257,7 @@ def test_a_child_and_its_parent_keep_their_parsed_text_apart(x):
     child = multiprocessing.get_context("fork").Process(target=lambda: parsed.wait() and open_spilled("theirs.csv"))
 
     def open_spilled(path):
-        return open_data(path, memory_budget=16)
+        return open_data(path, limits=Limits(memory=16))
 
     shared_with_the_child = open_spilled("ours.csv")
     child.start()

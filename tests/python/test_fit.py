@@ -152,6 +152,12 @@ def test_an_option_of_the_wrong_kind_gets_a_short_error(x, name, value):
         flashkmeans.fit(x, **{"k": 5, name: value})
 
 
+def test_a_sample_may_be_a_share(x):
+    assert_same(flashkmeans.fit(x, 5, sample="12.5%"), flashkmeans.fit(x, 5, sample=75))
+    with pytest.raises(ValueError, match="at most 100%"):
+        flashkmeans.fit(x, 5, sample="101%")
+
+
 def test_an_unknown_option_is_refused(x):
     with pytest.raises(TypeError, match="'max_iters'"):
         flashkmeans.fit(x, 5, max_iters=3)
