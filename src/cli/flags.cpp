@@ -141,7 +141,8 @@ FlagGroup reading(Arguments& a) {
               a.reading.raw_type = io::parse_scalar(name);
               if (!a.reading.raw_type) misuse("a type such as ", choices_of(kTypes));
             }},
-           count("--dims", "Width of a headerless dump; needs --dtype", a.reading.raw_dims, 1, io::kMaxDims),
+           count("--dims", "Width of a headerless dump, with --dtype; or of word vectors", a.reading.raw_dims, 1,
+                 io::kMaxDims),
            word("--columns", "LIST", "Columns to read: names, numbers and ranges", a.reading.columns.keep),
            word("--drop-columns", "LIST", "Columns to leave out", a.reading.columns.drop),
            word("--id-column", "NAME", "The column that names the rows; it is never clustered", a.reading.id_column),

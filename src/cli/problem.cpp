@@ -49,7 +49,6 @@ std::vector<double> read_start(const io::Input& file, const std::string& path) {
 
 std::unique_ptr<io::Input> open_rows(const Arguments& arguments, const Console& console) {
   io::InputOptions options = arguments.reading;
-  if (options.raw_dims > 0 && !options.raw_type) misuse("--dims describes a headerless dump, and needs --dtype too");
   options.memory_budget = arguments.resources.host_memory;
   return open_noting(arguments.inputs, options, console);
 }

@@ -4,9 +4,8 @@ option(FLASHKMEANS_STATIC_DEPS "Link HDF5 and the codecs statically, so that the
 option(FLASHKMEANS_LIBDEFLATE "Inflate with libdeflate if it is found, which is twice as fast as zlib" ON)
 
 add_library(flashkmeans_io STATIC
-  arrays.cpp columns.cpp element.cpp file.cpp folder.cpp gather.cpp input.cpp matrix.cpp open.cpp stack.cpp text.cpp
-  transpose.cpp)
-target_sources(flashkmeans_io PRIVATE compressed_matrix.cpp input_ids.cpp module.cpp skipped_rows.cpp spilled_ids.cpp)
+  arrays.cpp columns.cpp compressed_matrix.cpp decoder.cpp element.cpp file.cpp folder.cpp gather.cpp input.cpp
+  input_ids.cpp matrix.cpp module.cpp open.cpp skipped_rows.cpp spilled_ids.cpp stack.cpp text.cpp transpose.cpp)
 target_link_libraries(flashkmeans_io PUBLIC flashkmeans_flags)
 
 # Links one library, as an archive under FLASHKMEANS_STATIC_DEPS. Sets `found` for the caller.

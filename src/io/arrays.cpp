@@ -46,7 +46,11 @@ void set_shape(MatrixInfo& info, std::span<const int64_t> shape, Role role) {
   if (std::ranges::any_of(shape, [](int64_t extent) { return extent < 0; })) {
     refuse(info.path, subject, ", which is impossible: the header is damaged");
   }
-  if (!shape.empty() && shape[0] == 0) refuse(info.path, subject, ": it is empty, with no rows");
+  if (!shape.empty() && shape[0] == 0) {
+    info.rows = 0;
+    info.dims = shape.size() == 2 ? std::min(shape[1], kMaxDims) : 0;
+    return;
+  }
   if (std::ranges::find(shape, 0) != shape.end()) refuse(info.path, subject, ": it is empty, with no columns");
 
   if (role == Role::weights) {
@@ -115,10 +119,21 @@ size_t choose_array(std::span<const ArrayInfo> arrays, const InputOptions& optio
     refuse(info.path, "no dataset is a dense numeric ", options.role == Role::weights ? "vector" : "matrix",
            "; the file holds:", list_text(arrays));
   }
+  const auto unreadable = std::ranges::find_if(
+      arrays, [](const ArrayInfo& array) { return !array.numeric && long_axes(array.shape) >= 2; });
+  const bool passes_over = options.role != Role::weights && unreadable != arrays.end();
+  const std::string passed = passes_over ? concat(printable(unreadable->name), " holds ", unreadable->type) : "";
+  if (passes_over && best == 1) {
+    refuse(info.path, "the matrix ", passed,
+           "; to cluster a single column instead, name it with --dataset:", list_text(arrays));
+  }
   std::vector<ArrayInfo> candidates;
   std::ranges::copy_if(arrays, std::back_inserter(candidates),
                        [&](const ArrayInfo& array) { return fitness(array, options.role) == best; });
-  if (candidates.size() == 1) return take(find_array(arrays, candidates[0].name).value_or(0), "the only candidate");
+  if (candidates.size() == 1) {
+    return take(find_array(arrays, candidates[0].name).value_or(0),
+                concat("the only candidate", passes_over ? "; " : "", passed));
+  }
   refuse(info.path, "several datasets could be meant; ",
          options.role == Role::rows ? "choose one with --dataset:"
                                     : concat("name the right one ", conventional_names(options.role)[0], ":"),

@@ -5,10 +5,8 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
-#include <climits>
-#include <cstdlib>
+#include <filesystem>
 #include <mutex>
 #include <system_error>
 #include <unordered_map>
@@ -107,8 +105,9 @@ File::File(std::string path) : path_(std::move(path)) {
     refuse(path_, "this is a pipe or a device, but rows are read more than once; save them to a regular file first");
   }
   identity_ = identify(status);
-  std::array<char, PATH_MAX> resolved{};
-  absolute_path_ = realpath(path_.c_str(), resolved.data()) != nullptr ? resolved.data() : path_;
+  std::error_code failure;
+  absolute_path_ = std::filesystem::canonical(path_, failure);
+  if (failure) absolute_path_ = path_;
 }
 
 File::~File() { Descriptors::instance().forget(*this); }

@@ -11,7 +11,7 @@
 
 namespace flashkmeans::io {
 
-/// A file to be recognised. It is never empty.
+/// A file to be recognised.
 struct Probe {
   static constexpr int64_t kHeadBytes = 4096;
   explicit Probe(FilePtr opened);
@@ -34,10 +34,12 @@ enum class Match {
 struct Format {
   const char* name;
   Match (*recognise)(const Probe&, const InputOptions&);
-  /// Refuses what it cannot read. A matrix without rows may be returned; the caller refuses it.
+  /// Refuses what it cannot read. A valid file without rows gives a matrix without rows.
   std::unique_ptr<Matrix> (*open)(const Probe&, const InputOptions&);
   /// Every array in the file. Null for a format that holds one matrix.
   std::vector<ArrayInfo> (*list)(const Probe&, const InputOptions&);
+  /// It has no header, so a file of 0 bytes is a valid one without rows. `open` never gets such a file.
+  bool may_be_blank = false;
 };
 
 /// Defined in hdf5/.

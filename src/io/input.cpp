@@ -29,9 +29,11 @@ void collect_notes(const Matrices& matrices, std::vector<std::string>& notes) {
   std::unordered_map<std::string_view, int64_t> repeats;
   std::vector<std::pair<std::string_view, std::string_view>> firsts;
   for (const auto& matrix : matrices) {
-    for (const std::string& note : matrix->info.notes) {
+    const auto add = [&](std::string_view note) {
       if (repeats[note]++ == 0) firsts.emplace_back(matrix->info.path, note);
-    }
+    };
+    if (matrix->info.rows == 0) add("passed over as empty, with no rows");
+    std::ranges::for_each(matrix->info.notes, add);
   }
   for (const auto& [path, note] : std::span(firsts).first(std::min(firsts.size(), kMostNotes))) {
     notes.push_back(concat(path, repeats[note] > 1 ? concat(" and ", repeats[note] - 1, " more") : "", ": ", note));
@@ -63,28 +65,29 @@ std::vector<std::string> distinct_column_names(const Matrices& matrices) {
   return {};
 }
 
-/// Leaves out the empty shards, unless there are no others.
-Matrices with_rows(const Matrices& matrices) {
-  if (matrices.empty()) throw Error(ErrorCode::invalid_argument, "no input was given");
+Matrices with_rows(const Matrices& all) {
+  if (all.empty()) throw Error(ErrorCode::invalid_argument, "no input was given");
   Matrices filled;
-  std::ranges::copy_if(matrices, std::back_inserter(filled), [](const auto& matrix) { return matrix->info.rows > 0; });
-  if (filled.empty()) {
-    refuse(matrices.front()->info.path, "it is empty, with no rows", matrices.size() > 1 ? ", as are the others" : "");
-  }
-  return filled;
+  std::ranges::copy_if(all, std::back_inserter(filled), [](const auto& matrix) { return matrix->info.rows > 0; });
+  if (!filled.empty()) return filled;
+  const MatrixInfo& first = all.front()->info;
+  refuse(first.path, "it is empty, with no rows", first.notes.empty() ? "" : concat(" (", first.notes.back(), ")"),
+         all.size() > 1 ? ", and so are the other inputs" : "");
 }
 
 /// Shards in which every row is missing take the width of the others.
 void lend_width(std::span<const std::shared_ptr<Matrix>> matrices) {
   int64_t dims = 1;
-  for (const auto& matrix : matrices) dims = std::max(dims, matrix->info.dims);
+  for (const auto& matrix : matrices) dims = std::max(dims, matrix->info.rows > 0 ? matrix->info.dims : 0);
   for (const auto& matrix : matrices) {
     if (matrix->info.dims == 0) matrix->info.dims = dims;
   }
 }
 
-std::shared_ptr<const Matrix> join(const Matrices& matrices, int64_t memory_budget) {
-  if (matrices.size() == 1) return matrices.front();
+/// A shard without rows has no say in the width or the type.
+std::shared_ptr<const Matrix> join(const Matrices& all, int64_t memory_budget) {
+  const Matrices matrices = with_rows(all);
+  if (all.size() == 1) return all.front();
   const MatrixInfo& first = matrices.front()->info;
   std::vector<RowRange> ranges;
   for (const auto& matrix : matrices) {
@@ -96,7 +99,10 @@ std::shared_ptr<const Matrix> join(const Matrices& matrices, int64_t memory_budg
   }
   require_same_columns(matrices);
   MatrixInfo info;
-  info.path = concat(first.path, " and ", matrices.size() - 1, " more");
+  info.path = concat(all.front()->info.path, " and ", all.size() - 1, " more");
+  for (const auto& matrix : all) {
+    if (matrix->info.rows == 0) std::ranges::copy(matrix->info.files, std::back_inserter(info.files));
+  }
   info.format = shared_by_all(matrices, &MatrixInfo::format);
   info.dataset = shared_by_all(matrices, &MatrixInfo::dataset);
   info.layout = shared_by_all(matrices, &MatrixInfo::layout);
@@ -106,7 +112,7 @@ std::shared_ptr<const Matrix> join(const Matrices& matrices, int64_t memory_budg
 }  // namespace
 
 Input::Input(Matrices matrices, std::vector<std::string> notes, int64_t memory_budget)
-    : whole_(join(with_rows(matrices), memory_budget)),
+    : whole_(join(matrices, memory_budget)),
       matrices_(std::move(matrices)),
       notes_(std::move(notes)),
       stored_type_(shared_by_all(with_rows(matrices_), [](const MatrixInfo& info) { return info.element.name(); })),

@@ -49,7 +49,7 @@ class Input final : public RowSource {
   [[nodiscard]] const std::vector<std::string>& column_names() const { return column_names_; }
   /// Choices made for the user, one line each, with the file's name.
   [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
-  /// One for each input file, in row order.
+  /// One for each input file, in row order. Some may have no rows.
   [[nodiscard]] const std::vector<Shard>& shards() const { return shards_; }
 
   /// Finds the rows that hold a NaN, and leaves them out. Refuses an input that has no others.

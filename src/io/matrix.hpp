@@ -81,7 +81,7 @@ struct RowRange {
 std::unique_ptr<Matrix> stack_rows(MatrixInfo info, std::vector<RowRange> ranges, int64_t memory_budget);
 
 /// Sets `rows` and `dims` from an array's shape: axes past the second are flattened, with a note, and weights may be
-/// 1-D. Refuses, naming `info.path`, any other shape, an empty one and one beyond the limits. Any values are safe.
+/// 1-D. Refuses, naming `info.path`, any other shape that has rows, and one beyond the limits. Any values are safe.
 void set_shape(MatrixInfo& info, std::span<const int64_t> shape, Role role);
 
 /// One array of a file, whether it can be clustered or not.

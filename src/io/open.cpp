@@ -1,6 +1,7 @@
 // From a path to the reader of its format.
 #include <algorithm>
 #include <array>
+#include <filesystem>
 
 #include "io/columns.hpp"
 #include "io/folder.hpp"
@@ -22,7 +23,7 @@ struct Impostor {
 constexpr std::string_view kWebPage = "an HTML page, not data: the download probably failed";
 constexpr std::string_view kClassic = "a classic netCDF-3 file; convert it with `nccopy -k nc4`";
 
-constexpr std::array<Impostor, 14> kImpostors = {{
+constexpr std::array<Impostor, 15> kImpostors = {{
     {"version https://git-lfs", "a Git LFS pointer, not the data; fetch that with `git lfs pull`"},
     {"/annex/objects/", "a git-annex pointer, not the data; fetch that with `git annex get`"},
     {"<?xml ", "an XML or HTML page, not data: the download probably failed"},
@@ -36,6 +37,7 @@ constexpr std::array<Impostor, 14> kImpostors = {{
     {"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it with `zstd -d`"},
     {"\xfd\x37\x7a\x58\x5a\x00"sv, "compressed with xz; unpack it with `xz -d`"},
     {"BZh91AY&SY", "compressed with bzip2; unpack it with `bzip2 -d`"},
+    {"\xba\x16\x4f\x2f", "a fastText model; read the .vec file of its vectors instead"},
     {"SQLite format 3", "an SQLite database, which cannot be read; export the vectors as CSV"},
 }};
 
@@ -53,10 +55,11 @@ void refuse_impostor(const Probe& probe, Match match) {
 }
 
 std::pair<Probe, Format> identify(const std::string& path, const InputOptions& options) {
-  auto file = std::make_shared<const File>(path);
-  if (file->size() == 0) refuse(path, "the file is empty (0 bytes)");
-  Probe probe(std::move(file));
+  Probe probe(std::make_shared<const File>(path));
   const auto [format, match] = recognise(probe, options);
+  if (probe.head.empty() && (match < Match::name || !format.may_be_blank)) {
+    refuse(path, "the file is empty (0 bytes)");
+  }
   if (match < Match::content) refuse_impostor(probe, match);
   if (match > Match::guess) return {std::move(probe), format};
   if (hdf5::has_hdf5_extension(probe.name)) refuse(path, "this is not an HDF5 file: it lacks the signature");
@@ -67,10 +70,33 @@ std::pair<Probe, Format> identify(const std::string& path, const InputOptions& o
   return {std::move(probe), format};
 }
 
+std::unique_ptr<Matrix> blank_file() {
+  MatrixInfo info;
+  info.notes = {"the file has 0 bytes"};
+  return empty_matrix(std::move(info));
+}
+
+/// Nothing that the user says about a file goes unheard.
+void account_for_unused(const InputOptions& options, MatrixInfo& info) {
+  const bool is_text = info.format == "text";
+  if (options.raw_dims > 0 && !options.raw_type && !is_text) {
+    throw Error(ErrorCode::invalid_argument,
+                concat(info.path, ": --dims describes a headerless dump, and needs --dtype too"));
+  }
+  if (options.raw_type && options.raw_type != info.element.scalar && !is_text) {
+    info.notes.push_back(concat("--dtype is ignored: the file states its type, and is read as ", info.element.name()));
+  }
+  if (!options.dataset.empty() && info.dataset.empty()) {
+    info.notes.push_back(concat("--dataset is ignored: ", info.format, " files hold one matrix"));
+  }
+}
+
 }  // namespace
 
 Probe::Probe(FilePtr opened)
-    : file(std::move(opened)), name(lower_case(base_name(file->path()))), head(file->read_some(0, kHeadBytes)) {}
+    : file(std::move(opened)),
+      name(lower_case(std::filesystem::path(file->path()).filename().native())),
+      head(file->read_some(0, kHeadBytes)) {}
 
 std::pair<Format, Match> recognise(const Probe& probe, const InputOptions& options) {
   std::pair<Format, Match> best(hdf5_format(), hdf5_format().recognise(probe, options));
@@ -83,7 +109,7 @@ std::pair<Format, Match> recognise(const Probe& probe, const InputOptions& optio
 
 std::unique_ptr<Matrix> open_matrix(const std::string& path, const InputOptions& options) {
   const auto [probe, format] = identify(path, options);
-  auto matrix = format.open(probe, options);
+  auto matrix = probe.head.empty() ? blank_file() : format.open(probe, options);
   MatrixInfo& info = matrix->info;
   if (info.path.empty()) info.path = path;
   if (info.format.empty()) info.format = format.name;
@@ -91,13 +117,11 @@ std::unique_ptr<Matrix> open_matrix(const std::string& path, const InputOptions&
   if (!options.id_column.empty() && !info.ids && info.rows > 0) {
     refuse(path, "--id-column needs a table, text or HDF5, and ", info.format, " files have no ids");
   }
-  if (info.dims == 0) return matrix;
+  if (info.rows == 0 || info.dims == 0) return matrix;
   MatrixInfo checked = info;
   set_shape(checked, std::array{info.rows, info.dims}, options.role);
   if (checked.dims != info.dims) refuse(path, "the weights are all in one row; put one in each row");
-  if (!options.dataset.empty() && info.dataset.empty()) {
-    info.notes.push_back(concat("--dataset is ignored: ", info.format, " files hold one matrix"));
-  }
+  account_for_unused(options, info);
   return with_chosen_columns(std::move(matrix), options.columns);
 }
 

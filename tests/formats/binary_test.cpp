@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <array>
 #include <fstream>
 
 #include "formats/samples.hpp"
@@ -42,6 +43,15 @@ std::string tensor(std::string_view name, std::string_view type, size_t begin, s
                    std::string_view shape = "50,6") {
   return concat("\"", name, R"(":{"dtype":")", type, R"(","shape":[)", shape, R"(],"data_offsets":[)", begin, ",", end,
                 "]}");
+}
+
+std::string word2vec_file(const std::string& floats, int64_t rows, std::string_view line_end,
+                          std::string_view word = "w") {
+  const size_t row_bytes = floats.size() / rows;
+  std::string file = concat(rows, " ", row_bytes / sizeof(float), "\n");
+  for (int64_t row = 0; row < rows; ++row)
+    file += concat(word, row, " ", floats.substr(row * row_bytes, row_bytes), line_end);
+  return file;
 }
 
 InputOptions with_dataset(std::string name) {
@@ -122,6 +132,19 @@ TEST(Npz, ReadsStoredAndDeflatedMembers) {
   }
 }
 
+TEST(Npz, NeverPrefersIdsToAMatrixThatItCannotRead) {
+  const std::pair ids = {"ids.npy", npy_file("<f4", "(300, 1)", kFloats)};
+  const std::pair embeddings = {"e.npy", npy_file("<V2", "(50, 6)", bfloat16_bytes())};
+  for (const bool deflate : {false, true}) {
+    const std::string file = zip_file({ids, embeddings}, {.deflate = deflate});
+    expect_same("a.npz", file, with_type(Scalar::bf16));
+    expect_refused("a.npz", file, "--dtype bf16");
+  }
+  expect_refused("a.npz", zip_file({ids, {"z.npy", npy_file("<c8", "(50, 3)", kFloats)}}), "z holds complex");
+  EXPECT_HAS(read_file("a.npz", zip_file({embeddings, {"x.npy", kNpy}})).notes, "--dtype bf16");
+  EXPECT_HAS(read_file("a.npy", kNpy, with_type(Scalar::bf16)).notes, "--dtype is ignored");
+}
+
 TEST(Npz, UnpacksMoreThanTheMemoryBudget) {
   const Values values = small_numbers(9001 * 37);
   InputOptions options;
@@ -193,6 +216,58 @@ TEST(Bin, ReadsPastFourGibibytes) {
   EXPECT_EQ(last, "ok");
 }
 
+TEST(Word2vec, ReadsTheBinaryForm) {
+  for (const char* line_end : {"\n", ""}) {
+    const std::string file = word2vec_file(kFloats, kRows, line_end, "größe");
+    expect_same("a.bin", file);
+    expect_same("a.txt", file);
+    expect_same("a.bin.gz", gzipped(file));
+    expect_refused("a.bin", file.substr(0, file.size() - 2), "there are 49");
+    expect_refused("a.bin", file + "more", "longer");
+    expect_refused("a.bin", "900000000000" + file.substr(2), "truncated");
+  }
+  expect_refused("a.bin", word2vec_file(kFloats, kRows, "\n", "new york"), "a word with a blank");
+  expect_refused("a.bin", "\xba\x16\x4f\x2f" + kFloats, "fastText");
+  const Values many = small_numbers(20'000 * 33);
+  EXPECT_EQ(read_file("a.bin", word2vec_file(bytes_of<float>(many), 20'000, "\n")).values, many);
+}
+
+TEST(Shards, WithoutRowsArePassedOver) {
+  std::string table = "a,b,c,d,e,f\n";
+  for (size_t i = 0; i < kValues.size(); ++i) table += concat(kValues[i], i % kDims == kDims - 1 ? "\n" : ",");
+  const std::string no_rows = npy_file("<f8", "(0, 6)", "");
+  const std::vector<std::array<std::string, 3>> cases = {
+      {".npy", kNpy, no_rows},
+      {".npy", kNpy, npy_file("<f8", "(0,)", "")},
+      {".npz", zip_file({{"x.npy", kNpy}}), zip_file({{"x.npy", no_rows}}, {.deflate = true})},
+      {".fvecs", vecs_file(kFloats, kRows, kDims), ""},
+      {".fbin", bin_file(kFloats), bin_file("", 0)},
+      {".safetensors", safetensors_file(tensor("e", "F32", 0, 1200), kFloats),
+       safetensors_file(tensor("e", "F32", 0, 0, "0,6"), "")},
+      {".csv", table, ""},
+      {".csv", table, "a,b,c,d,e,f\n"},
+      {".csv", table, ",0,1,2,3,4,5\n"},
+      {".csv.gz", gzipped(table), gzipped("")}};
+  for (const auto& [extension, full, empty] : cases) {
+    const Folder folder;
+    folder.save("0" + extension, empty);
+    folder.save("2" + extension, empty);
+    const Reading alone = read_path(folder.save("1" + extension, full));
+    const Reading reading = read_path(folder.path(""));
+    EXPECT_EQ(reading.values, kValues) << extension << reading.error;
+    EXPECT_EQ(reading.type, alone.type) << extension;
+    EXPECT_HAS(reading.notes, "and 1 more: passed over as empty");
+    EXPECT_HAS(reading.last_row, "1" + extension);
+    EXPECT_HAS(read_path(folder.path("0" + extension)).error, "empty, with no rows");
+  }
+  for (const std::string& damaged : {std::string(), no_rows + kFloats}) {
+    const Folder folder;
+    folder.save("0.npy", kNpy);
+    folder.save("1.npy", damaged);
+    EXPECT_HAS(read_path(folder.path("")).error, "1.npy: ");
+  }
+}
+
 TEST(Raw, NeedsATypeAndAWidthThatFit) {
   expect_same("a.dat", kFloats, with_type(Scalar::f32, kDims));
   expect_same("a.bvecs", bytes_of<uint8_t>(kValues), with_type(Scalar::u8, kDims));
@@ -220,6 +295,8 @@ TEST(Safetensors, RefusesByCause) {
   refused(tensor("e", "F32", 0, 1200, "-50,6"), "damaged");
   refused(R"("e":3)", "damaged");
   refused("[", "JSON");
+  refused(concat(R"("e":)", std::string(1 << 20, '[')), "nested beyond the limit");
+  refused(concat(R"("e":[)", std::string(3 << 20, ',')), "more than the limit");
   expect_refused("a.safetensors", bytes_of<uint64_t>({1e18}) + "{}", "claims");
   expect_refused("a.safetensors", bytes_of<uint64_t>({9e7}) + "{}", "truncated");
 }

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 #include <sys/resource.h>
 
+#include <array>
 #include <cmath>
 #include <cstdlib>
 
@@ -80,6 +81,7 @@ TEST(Text, DecodesUtf16AndGzip) {
     expect_same(utf16(std::u16string(kLines.begin(), kLines.end()), big));
     expect_same(gzipped(utf16(u"\ufeff" + wide, big)));
   }
+  expect_same(utf16(u"\ufeffa" + std::u16string(1, char16_t{0xd83d}) + wide, false));
   expect_same("gr\xf6\xdf,b,c\n" + kLines);
   expect_same(gzipped(kLines.substr(0, 12)) + gzipped(kLines.substr(12)) + std::string(9, '\0'));
 
@@ -130,6 +132,84 @@ TEST(Text, SkipsTitlesAndSaysSo) {
   const std::string words = "3 3\nthe 1.5 -2 30\n\" 4 1250.25 6\ninch\" 0.5 8 9\n";
   expect_same(words, "as text");
   expect_refused(replaced(words, "3 3", "4 3"), "announces 4 rows");
+}
+
+TEST(Text, ReadsWordsThatLookLikeComments) {
+  for (const std::string separator : {" ", "\t", " , "}) {
+    for (const char* word : {"#", "##", "```", "```c", "#1", "%", "\"", "nan"}) {
+      for (int row = 0; row < 3; ++row) {
+        std::array<std::string, 3> words = {"the", "of", "and"};
+        words.at(row) = word;
+        const std::string rows = concat(words[0], " 1.5 -2 30\n", words[1], " 4 1250.25 6\n", words[2], " 0.5 8 9\n");
+        expect_same(replaced(rows, " ", separator), "as text");
+        if (separator == " ") expect_same("3 3\n" + rows, "as text");
+      }
+    }
+  }
+  expect_same("# 1.5 -2 30\n## 4 1250.25 6\n# made by hand\n# old 1 2 3\nand 0.5 8 9\n", "as text");
+  expect_same("1.5 -2 30\n# 7 7\n# 7 7 7\n4 1250.25 6\n0.5 8 9\n");
+  expect_same("a,1.5,-2,30\n# of cats,7,7,7\nb,4,1250.25,6\nc,0.5,8,9\n", "look like rows are skipped as comments: 1");
+  std::string far;
+  for (int row = 0; row < 50'000; ++row) far += "word 5 7\n";
+  EXPECT_EQ(read_text(far + "# 5 9\n").values.back(), 9);
+}
+
+TEST(Text, ObeysTheShapeThatWordVectorsAnnounce) {
+  expect_same("3 3\n17 1.5 -2 30\n4 4 1250.25 6\n99 0.5 8 9\n", "as text");
+  expect_same("3 3\nthe 1.5 -2 30\nof 4 1250.25 6\ntotal 0.5 8 9\n", "as text");
+  expect_same("3 3\n" + replaced(kLines, ",", " "));
+  InputOptions skipping;
+  skipping.skip_missing = true;
+  expect_same("4 3\nthe 1.5 -2 30\n# nan 7 7\nof 4 1250.25 6\n# 0.5 8 9\n", "as text", skipping);
+}
+
+TEST(Text, NamesTheFlagForWordsWithSpaces) {
+  InputOptions options;
+  options.raw_dims = 3;
+  for (const char* header : {"", "3 3\n"}) {
+    for (const char* rows :
+         {"the 1.5 -2 30\n. . . 4 1250.25 6\nof 0.5 8 9\n", "route 66 1.5 -2 30\nof 4 1250.25 6\na 0.5 8 9",
+          "new york 1.5 -2 30\nparis 4 1250.25 6\nlos angeles\t0.5 8 9\n"}) {
+      expect_refused(concat(header, rows), "give --dims 3");
+      expect_same(concat(header, rows), "as text", options);
+    }
+  }
+  expect_refused(kLines, "not a word and 3 numbers", options);
+  expect_refused("the 1.5 -2 30\nof 4 1250.25 6\nand 0.5 8\n", "line 3 has 3 cells", options);
+}
+
+TEST(Text, NamesTheFlagForRunsOfTabs) {
+  for (const char* file :
+       {"1.5\t-2\t30\n4\t\t1250.25\t6\n0.5\t8\t9\n", "1.5\t\t-2\t30\n4\t1250.25\t6\n0.5\t\t8\t9\n",
+        "1.5\t\t-2\t30\n4\t1250.25\t\t6\n0.5\t8\t9\t\n", "a\t\tb\tc\n1.5\t-2\t30\n4\t1250.25\t6\n0.5\t8\t9\n"}) {
+    expect_refused(file, "give --separator blank");
+    expect_same(file, nullptr, with(&TextOptions::separator, ' '));
+  }
+  for (const char* missing : {"5\t7\t3\n5\t\t3\n5\t7\t3\n", "a\tb\tc\n5\t\t3\n5\t7\t\n\t7\t3\n"}) {
+    expect_refused(missing, "is empty. Mend it");
+  }
+}
+
+TEST(Text, ObeysArffDeclarations) {
+  const std::string header =
+      "% it's a comment\n@RELATION 'my points'\n\n@attribute 'the length' REAL\n@ATTRIBUTE who string\n"
+      "@attribute\tb\tnumeric\n@attribute class{1,2}\n@attribute c integer [0, 99]\n@DATA\n";
+  const std::string file = header + "% first\n1.5,'a, b',-2,1,30\n4,?,1250.25,2,6\n\n0.5, \"c\", 8, 1, 9\n%\n";
+  expect_same(file, "column 4 (\"class\")");
+  EXPECT_EQ(read_text(file).column_names, (std::vector<std::string>{"the length", "b", "c"}));
+  EXPECT_EQ(read_text(file, with_columns("class")).values, (Values{1, 2, 1}));
+  expect_refused(header + "?,a,1,1,1\n", "line 10, column 1");
+  expect_refused(header + "1,a,1,1\n", "line 10 has 4 cells");
+  expect_refused(header + "{0 1.5, 2 -2}\n", "sparse ARFF");
+  expect_refused(header, "no rows");
+  expect_refused(header.substr(0, header.size() - 6), "no @data");
+}
+
+TEST(Text, NamesFormatsThatAreNoTables) {
+  expect_refused("{\"id\": 1, \"vector\": [0.5, 1.5, 2.5]}\n{\"id\": 2, \"vector\": [3.5, 1.5, 2.5]}\n", "JSON");
+  expect_refused("[[0.5, 1.5], [2.5, 3.5]]", "JSON");
+  expect_refused("1 1:0.5 3:2\n-1 2:1.5 3:4\n", "LIBSVM");
+  expect_same("{\"title\": \"points\"}\n\n" + kLines, "line 1 is");
 }
 
 TEST(Text, TellsNumberedHeadersFromRows) {

@@ -19,6 +19,8 @@ TABLES = [
     ',0,1\n0,"1,234.5",2\n1,3,4\n2,nan,#N/A\n',
     'id,text,vector\n1,"a ""b""\nc","[1, 2]"\n2,2024-01-31,"[3 4]"\n3,Total,"[5,6]"\n',
     "# a b\n2 3\nthe 1 2 1.0D+00\nof 4 5 6\n",
+    "% c\n@relation r\n@attribute 'a b' real\n@attribute c {x,y}\n@data\n1.5,'x'\n%\n2,y\n",
+    "a 1 2\n# 3 4\nb c 5 6\n",
     "0\t1\t2\n0.5\t1.5\t2.5\n",
 ]
 
@@ -80,6 +82,7 @@ def seeds() -> dict[str, list[bytes]]:
         "safetensors": [with_options(safetensors("F32", [4, 3])), with_options(safetensors("BF16", [2, 3, 4]))],
         "vecs": [with_options((struct.pack("<i", dims) + VALUES) * 3, name) for name, dims in ((1, 12), (2, 48))],
         "bin": [with_options(struct.pack("<II", 4, dims) + VALUES, name) for name, dims in ((4, 3), (5, 12), (7, 3))],
+        "word2vec": [with_options(b"2 12\n" + (b"word " + VALUES + end) * 2) for end in (b"", b"\n")],
         "raw": [with_options(VALUES, element_type=5, dims=3)],
         "text": [with_options(text) for text in texts],
         "codecs": chunks(),

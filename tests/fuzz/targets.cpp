@@ -61,6 +61,7 @@ InputOptions options_from(std::string_view bytes) {
 
 void read_all(const Matrix& matrix) {
   const MatrixInfo& info = matrix.info;
+  if (info.rows == 0) return;
   require(info.rows >= 1 && info.dims >= 1 && info.dims <= kMaxDims, "an opened matrix has a legal shape");
   const int64_t row_bytes = info.dims * info.element.size();
   std::vector<char> whole(static_cast<size_t>(info.rows * row_bytes));

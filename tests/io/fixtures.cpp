@@ -30,7 +30,8 @@ Values transposed(const Values& values, size_t rows) {
 size_t cells(const Shape& shape) { return std::accumulate(shape.begin(), shape.end(), hsize_t{1}, std::multiplies()); }
 
 Handle create_file(const std::string& path, const FileSpec& spec) {
-  const Handle access = hdf5::file_access();
+  const Handle access(H5Pcreate(H5P_FILE_ACCESS));
+  check(H5Pset_file_locking(access, false, true), path);
   const Handle creation(H5Pcreate(H5P_FILE_CREATE));
   check(H5Pset_libver_bounds(access, spec.version, H5F_LIBVER_LATEST), path);
   check(H5Pset_userblock(creation, spec.user_block), path);
@@ -85,6 +86,13 @@ void set_attribute(hid_t object, const char* name, const std::string& text) {
 
 void set_attribute(hid_t object, const char* name, double number) {
   set_scalar(object, name, H5T_NATIVE_DOUBLE, &number);
+}
+
+void set_attribute(hid_t object, const char* name, const Values& numbers, hid_t stored_type) {
+  const hsize_t count = numbers.size();
+  const Handle space(H5Screate_simple(1, &count, nullptr));
+  const Handle attribute(H5Acreate2(object, name, stored_type, space, H5P_DEFAULT, H5P_DEFAULT));
+  check(H5Awrite(attribute, H5T_NATIVE_DOUBLE, numbers.data()), name);
 }
 
 std::string read_bytes(const std::string& path) { return File(path).read_some(0, INT64_MAX); }

@@ -42,6 +42,7 @@ Handle select(const Shape& shape, const Shape& start, const Shape& count, const 
 void write_rows(hid_t dataset, const Shape& shape, hsize_t first, hsize_t count, const Values& all);
 void set_attribute(hid_t object, const char* name, const std::string& text);
 void set_attribute(hid_t object, const char* name, double number);
+void set_attribute(hid_t object, const char* name, const Values& numbers, hid_t stored_type);
 
 std::string read_bytes(const std::string& path);
 void write_bytes(const std::string& path, std::string_view bytes);

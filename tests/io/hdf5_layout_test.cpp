@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include <filesystem>
+
 #include "base/random.hpp"
 #include "io/fixtures.hpp"
 #include "io/text.hpp"
@@ -230,6 +232,32 @@ TEST_F(Hdf5Layout, ExternalStorageIsFoundBesideTheFile) {
   EXPECT_TRUE(mentions(refusal({path("a.h5")}), "raw/two: the file is truncated"));
 }
 
+TEST_F(Hdf5Layout, ExternalStorageIsWhereTheLibraryLooksFirst) {
+  const std::filesystem::path before = std::filesystem::current_path();
+  std::filesystem::current_path(path(""));
+  const auto customise = [](hid_t properties) { H5Pset_external(properties, "raw", 0, H5F_UNLIMITED); };
+  const std::string file = save("sub/a.h5", {shape_, H5T_STD_U8LE, {}, {}, customise}, values_);
+  write_bytes(path("sub/raw"), std::string(values_.size(), '\7'));
+  EXPECT_NO_THROW({
+    expect_values(*open(file), values_);
+    EXPECT_TRUE(mentions(open(file)->notes(), "not from " + path("sub/raw")));
+    std::filesystem::remove("raw");
+    expect_values(*open(file), Values(values_.size(), 7));
+    EXPECT_TRUE(mentions(open(file)->notes(), "HDF5 itself looks for them at raw"));
+  });
+  std::filesystem::current_path(before);
+}
+
+TEST_F(Hdf5Layout, AFileMayBeOpenElsewhereInTheProcessWithOtherSettings) {
+  const auto compact = [](hid_t properties) { H5Pset_layout(properties, H5D_COMPACT); };
+  const std::string file = save("a.h5", {shape_, H5T_IEEE_F32LE, {}, {}, compact}, values_);
+  const Handle access(H5Pcreate(H5P_FILE_ACCESS));
+  H5Pset_file_locking(access, true, false);
+  H5Pset_fclose_degree(access, H5F_CLOSE_STRONG);
+  const Handle other(check(H5Fopen(file.c_str(), H5F_ACC_RDONLY, access), file));
+  expect_values(*open(file), values_);
+}
+
 TEST_F(Hdf5Layout, UnwrittenValuesAreRefused) {
   add_dataset(create_file(path("none.h5"), {.user_block = 512}), "data", {shape_});
   EXPECT_TRUE(mentions(refusal({path("none.h5")}), "never written"));
@@ -306,6 +334,39 @@ TEST_F(Hdf5Virtual, ShardsOfAnyKindAreStacked) {
   EXPECT_TRUE(input->depends_on(path("parts/b.h5")));
   expect_values(*input, values_);
   expect_values(*open(save_virtual("outer.h5", H5T_IEEE_F32LE, whole("v.h5", 0, kRows))), values_);
+}
+
+TEST_F(Hdf5Virtual, EachRowMayHaveASourceOfItsOwn) {
+  for (const Shape& shape : {Shape{kDims}, Shape{2, 3}}) {
+    const auto customise = [&](hid_t properties) {
+      const Handle all(H5Screate_simple(static_cast<int>(shape.size()), shape.data(), nullptr));
+      for (ptrdiff_t row = 0; row < ptrdiff_t{kRows}; ++row) {
+        const std::string part = save(concat(row, ".h5"), {shape}, rows(row, row + 1));
+        H5Pset_virtual(properties, select(shape_, {static_cast<hsize_t>(row), 0}, {1, kDims}), part.c_str(), "data",
+                       all);
+      }
+    };
+    expect_values(*open(save("v.h5", {shape_, H5T_IEEE_F32LE, {}, {}, customise}, {})), values_);
+  }
+}
+
+TEST_F(Hdf5Virtual, SourcesOfAnotherShapeArePairedInOrder) {
+  for (const Shape& shape : {Shape{300}, Shape{75, 4}, Shape{3, 100}, Shape{5, 10, 6}}) {
+    for (const hsize_t stride : {1U, 2U}) {
+      Shape big = shape;
+      for (hsize_t& side : big) side = side * stride + 1;
+      big.back() -= stride == 1 && shape.size() > 1 ? 1 : 0;
+      Shape start(shape.size());
+      start[0] = 1;
+      const Handle origin = select(big, start, shape, Shape(shape.size(), stride));
+      const hsize_t count = values_.size();
+      check(H5Dwrite(add_dataset(create_file(path("a.h5")), "data", {big, H5T_STD_I16BE}), H5T_NATIVE_DOUBLE,
+                     Handle(H5Screate_simple(1, &count, nullptr)), origin, H5P_DEFAULT, values_.data()),
+            "write");
+      const Part part{"a.h5", all_of(shape_), Handle(H5Scopy(origin))};
+      expect_values(*open(save_virtual("v.h5", H5T_IEEE_F32LE, part)), values_);
+    }
+  }
 }
 
 TEST_F(Hdf5Virtual, OneShardRepeatedMakesBillionsOfRows) {

@@ -225,5 +225,78 @@ TEST_F(Hdf5Meaning, NetcdfGapsAreRefusedByRow) {
   EXPECT_TRUE(mentions(refusal({path("a.nc")}), "row 40, column 0"));
 }
 
+TEST_F(Hdf5Meaning, NetcdfValuesOutsideTheValidRangeAreRefused) {
+  using Limits = std::vector<std::pair<const char*, Values>>;
+  const auto write = [&](hid_t type, hid_t limit_type, const Limits& limits, const Values& values, double scale = 1) {
+    const Handle dataset = add_dataset(create_file(path("a.nc")), "v", {{2, 2}, type}, values);
+    for (const auto& [name, numbers] : limits) set_attribute(dataset, name, numbers, limit_type);
+    set_attribute(dataset, "scale_factor", scale);
+    return path("a.nc");
+  };
+  constexpr const char* kOutside = "row 1, column 0 of dataset /v is missing: it holds";
+  const Limits range = {{"valid_range", {-50, 60}}};
+  for (const Limits& limits : {range, Limits{{"valid_min", {-50}}, {"valid_max", {60}}}}) {
+    expect_values(*open(write(H5T_IEEE_F32LE, H5T_IEEE_F32LE, limits, {-50, 60, 1, 2})), {-50, 60, 1, 2});
+    for (const double value : {-51, 61}) {
+      EXPECT_TRUE(mentions(refusal({write(H5T_STD_I16LE, H5T_STD_I16LE, limits, {1, 2, value, 3}, 0.5)}), kOutside));
+    }
+  }
+  EXPECT_TRUE(mentions(refusal({write(H5T_STD_U8LE, H5T_STD_U8LE, {{"valid_max", {9}}}, {1, 2, 10, 3})}), kOutside));
+  InputOptions skipping;
+  skipping.skip_missing = true;
+  expect_values(*open_input(Paths{path("a.nc")}, skipping), {1, 2});
+  InputOptions second_column;
+  second_column.columns.keep = "2";
+  expect_values(*open_input(Paths{path("a.nc")}, second_column), {2, 3});
+  expect_values(*open(write(H5T_IEEE_F32LE, H5T_IEEE_F64LE, {{"valid_max", {0.1}}}, Values(4, 0.1))), Values(4, 0.1F));
+
+  // Floats beside packed integers limit the unpacked values.
+  expect_values(*open(write(H5T_STD_I16LE, H5T_IEEE_F32LE, range, {-120, 100, 2, 4}, -0.5)), {60, -50, -1, -2});
+  EXPECT_TRUE(mentions(refusal({write(H5T_STD_I16LE, H5T_IEEE_F32LE, range, {1, 2, 31, 3}, 2)}), kOutside));
+  EXPECT_TRUE(mentions(open(write(H5T_STD_I8LE, H5T_STD_I8LE, {{"valid_range", {9}}}, Values(4)))->notes(), "ignored"));
+}
+
+TEST_F(Hdf5Meaning, TheRowsOfALoomFileAreItsCells) {
+  {
+    const Handle file = create_file(path("a.loom"));
+    add_dataset(file, "matrix", {{kDims, kRows}, H5T_IEEE_F32LE, {4, 16}, {}, H5Pset_shuffle},
+                transposed(values_, kRows));
+    add_dataset(file, "layers/spliced", {{kDims, kRows}}, transposed(values_, kRows));
+    add_dataset(file, "row_attrs/length", {{kDims}}, Values(kDims));
+    add_dataset(file, "col_attrs/pca", {shape_}, values_);
+  }
+  for (const char* name : {"", "matrix", "layers/spliced", "col_attrs/pca"}) {
+    expect_values(*open(path("a.loom"), name), values_);
+  }
+  EXPECT_TRUE(mentions(open(path("a.loom"))->notes(), "genes x cells"));
+}
+
+TEST_F(Hdf5Meaning, FieldsOfRecordsNameTheColumns) {
+  const Handle record(H5Tcreate(H5T_COMPOUND, 2 * sizeof(double)));
+  H5Tinsert(record, "user_id", 0, H5T_NATIVE_DOUBLE);
+  H5Tinsert(record, "mass", sizeof(double), H5T_NATIVE_DOUBLE);
+  write_raw(add_dataset(create_file(path("a.h5")), "data", {{2}, record}), record, Values{1, 2, 3, 4}.data());
+  EXPECT_TRUE(mentions(open(path("a.h5"))->notes(), "user_id"));
+  InputOptions options;
+  options.columns.names = {"mass", "user_id"};
+  expect_values(*open_input(Paths{path("a.h5")}, options), {2, 1, 4, 3});
+}
+
+TEST_F(Hdf5Meaning, DeepNestingIsRefusedAtOnce) {
+  std::string name;
+  for (int depth = 0; depth < 300; ++depth) name += "g/";
+  add_dataset(create_file(path("a.h5")), name + "data", {shape_}, values_);
+  EXPECT_TRUE(mentions(refusal({path("a.h5")}), "nested beyond the limit of 128"));
+  expect_values(*open(path("a.h5"), name + "data"), values_);
+
+  Handle type(H5Tcopy(H5T_NATIVE_FLOAT));
+  for (int depth = 0; depth < 40; ++depth) {
+    Handle outer(H5Tcreate(H5T_COMPOUND, sizeof(float)));
+    H5Tinsert(outer, "x", 0, type);
+    type = std::move(outer);
+  }
+  EXPECT_TRUE(mentions(refusal({save("b.h5", {{kRows}, type}, {})}), "compound"));
+}
+
 }  // namespace
 }  // namespace flashkmeans::io::testing

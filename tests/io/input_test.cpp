@@ -62,6 +62,17 @@ TEST_F(Inputs, ShardsOfMixedTypesAreOneDataSet) {
   EXPECT_TRUE(mentions(refusal({paths[0], save("wide.h5", {shape_}, values_)}), "wide.h5: its rows have 6 dimensions"));
 }
 
+TEST_F(Inputs, AShardWithoutRowsIsStillAnInput) {
+  const Paths paths = {save("a.h5", {{0, 3}, H5T_IEEE_F64LE, {4, 3}, {H5S_UNLIMITED, 3}}, {}),
+                       save("b.h5", {shape_}, values_)};
+  const auto input = open_input(paths);
+  expect_values(*input, values_);
+  EXPECT_EQ(input->stored_type(), "float32");
+  EXPECT_EQ(input->shards().at(0).rows, 0);
+  EXPECT_TRUE(input->depends_on(paths[0]));
+  EXPECT_TRUE(mentions(refusal({paths[0], paths[0]}), "no rows"));
+}
+
 TEST_F(Inputs, ShardsMustNameTheirColumnsAlike) {
   const auto named = [](const char* column) {
     auto matrix = std::make_shared<CountingMatrix>(0, 10);

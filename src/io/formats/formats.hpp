@@ -14,6 +14,7 @@ Format npz_format();
 Format safetensors_format();
 Format vecs_format();
 Format bin_format();
+Format word2vec_format();
 Format raw_format();
 Format text_format();
 Format parquet_format();

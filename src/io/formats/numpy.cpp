@@ -4,10 +4,9 @@
 
 #include "io/formats/formats.hpp"
 #include "io/formats/npy_header.hpp"
-#include "io/formats/spill.hpp"
+#include "io/formats/unpacked.hpp"
 #include "io/formats/zip.hpp"
 #include "io/text.hpp"
-#include "io/transpose.hpp"
 
 namespace flashkmeans::io {
 namespace {
@@ -16,14 +15,21 @@ constexpr size_t kCheckedPieceBytes = size_t{1} << 20;
 constexpr int64_t kLargestVerifiedMember = int64_t{1} << 30;
 constexpr std::string_view kMemberSuffix = ".npy";
 
+/// NumPy has no bfloat16, so the packages that add it save two opaque bytes.
+ArrayInfo summarise(std::string name, const NpyHeader& header, const InputOptions& options) {
+  ArrayInfo array{std::move(name), header.shape, header.type, header.fortran_order ? "Fortran order" : "contiguous",
+                  header.element.has_value()};
+  if (header.type.ends_with("V2)")) {
+    array.numeric = options.raw_type == Scalar::bf16;
+    array.type = array.numeric ? "bfloat16" : header.type + ", which --dtype bf16 reads as bfloat16";
+  }
+  return array;
+}
+
 /// Sets the type and shape, and refuses an array that does not take exactly `file_bytes` with its header.
 Order adopt(MatrixInfo& info, const NpyHeader& header, int64_t file_bytes, const InputOptions& options) {
-  // NumPy has no bfloat16, so the packages that add it save two opaque bytes.
-  const bool bfloat16 = options.raw_type == Scalar::bf16 && header.type.ends_with("V2)");
-  if (!header.element && !bfloat16) {
-    refuse(info.path, "holds ", header.type, ", not a numeric matrix",
-           header.type.ends_with("V2)") ? ". If they are bfloat16, give --dtype bf16" : "");
-  }
+  const ArrayInfo array = summarise({}, header, options);
+  if (!array.numeric) refuse(info.path, "is not a numeric matrix: it holds ", array.type);
   info.element = header.element.value_or(Element{Scalar::bf16});
   set_shape(info, header.shape, options.role);
 
@@ -41,11 +47,6 @@ Order adopt(MatrixInfo& info, const NpyHeader& header, int64_t file_bytes, const
   return Order::column_major;
 }
 
-ArrayInfo summarise(std::string name, const NpyHeader& header) {
-  return {std::move(name), header.shape, header.type, header.fortran_order ? "Fortran order" : "contiguous",
-          header.element.has_value()};
-}
-
 Match recognise_npy(const Probe& probe, const InputOptions& /*options*/) {
   if (probe.head.starts_with(kNpyMagic)) return Match::content;
   return probe.name.ends_with(".npy") ? Match::name : Match::none;
@@ -55,52 +56,9 @@ std::unique_ptr<Matrix> open_npy(const Probe& probe, const InputOptions& options
   MatrixInfo info = describe(probe, "npy");
   const NpyHeader header = read_npy_header(*file_stream(probe.file, 0, probe.file->size(), Packing::none), info.path);
   const Order order = adopt(info, header, probe.file->size(), options);
-  info.layout = summarise({}, header).layout;
+  info.layout = summarise({}, header, options).layout;
   return dense_matrix(std::move(info), probe.file, header.bytes, order);
 }
-
-/// A compressed array, unpacked once.
-class UnpackedMatrix final : public Matrix {
- public:
-  UnpackedMatrix(MatrixInfo description, Stream& values, Order order, const InputOptions& options)
-      : Matrix(std::move(description)), values_(info.path, options.memory_budget), order_(order) {
-    if (order == Order::column_major) info.overhead_bytes = kTileRows * kTileColumns * info.element.size();
-    std::string piece;
-    for (bool more = true; more && values_.size() <= stored_bytes(info); piece.clear()) {
-      more = values.fill(piece, kCheckedPieceBytes);
-      values_.append(piece);
-      options.check_interrupt();
-    }
-    if (values_.size() != stored_bytes(info)) refuse(info.path, "is damaged: an array unpacks to the wrong size");
-  }
-
-  void read(int64_t first, int64_t count, void* out) const override {
-    const int size = info.element.size();
-    if (order_ == Order::row_major) {
-      values_.read(first * info.dims * size, count * info.dims * size, out);
-      return;
-    }
-    std::vector<char> tile(static_cast<size_t>(std::min(count, kTileRows) * kTileColumns * size));
-    for (int64_t row = 0; row < count; row += kTileRows) {
-      const int64_t height = std::min(kTileRows, count - row);
-      for (int64_t column = 0; column < info.dims; column += kTileColumns) {
-        const int64_t width = std::min(kTileColumns, info.dims - column);
-        for (int64_t j = 0; j < width; ++j) {
-          values_.read(((column + j) * info.rows + first + row) * size, height * size, tile.data() + j * height * size);
-        }
-        char* corner = static_cast<char*>(out) + (row * info.dims + column) * size;
-        transpose(tile.data(), height, width, height, size, corner, info.dims);
-      }
-    }
-  }
-
- private:
-  static constexpr int64_t kTileRows = 4096;
-  static constexpr int64_t kTileColumns = 16;
-
-  Spill values_;
-  Order order_;
-};
 
 Match recognise_npz(const Probe& probe, const InputOptions& /*options*/) {
   if (first_member_name(probe.head).ends_with(kMemberSuffix)) return Match::content;
@@ -126,26 +84,27 @@ std::vector<ZipMember> npy_members(const File& file) {
   return members;
 }
 
-std::vector<ArrayInfo> summarise_members(const FilePtr& file, std::span<const ZipMember> members) {
+std::vector<ArrayInfo> summarise_members(const FilePtr& file, std::span<const ZipMember> members,
+                                         const InputOptions& options) {
   std::vector<ArrayInfo> arrays;
   for (const ZipMember& member : members) {
     const ZipData data = locate(*file, member);
     const auto stream = file_stream(file, data.offset, member.stored_bytes, data.packing);
     arrays.push_back(summarise(member.name.substr(0, member.name.size() - kMemberSuffix.size()),
-                               read_npy_header(*stream, file->path())));
+                               read_npy_header(*stream, file->path()), options));
     if (data.packing == Packing::deflate) arrays.back().layout += ", deflated";
   }
   return arrays;
 }
 
-std::vector<ArrayInfo> list_npz(const Probe& probe, const InputOptions& /*options*/) {
-  return summarise_members(probe.file, npy_members(*probe.file));
+std::vector<ArrayInfo> list_npz(const Probe& probe, const InputOptions& options) {
+  return summarise_members(probe.file, npy_members(*probe.file), options);
 }
 
 std::unique_ptr<Matrix> open_npz(const Probe& probe, const InputOptions& options) {
   MatrixInfo info = describe(probe, "npz");
   const std::vector<ZipMember> members = npy_members(*probe.file);
-  const std::vector<ArrayInfo> arrays = summarise_members(probe.file, members);
+  const std::vector<ArrayInfo> arrays = summarise_members(probe.file, members, options);
   const size_t chosen = choose_array(arrays, options, info);
   const ZipMember& member = members[chosen];
   info.layout = arrays[chosen].layout;
@@ -157,7 +116,7 @@ std::unique_ptr<Matrix> open_npz(const Probe& probe, const InputOptions& options
   const Order order = adopt(info, header, member.bytes, options);
   if (data.packing == Packing::deflate) {
     info.files = {probe.file};
-    return std::make_unique<UnpackedMatrix>(std::move(info), *stream, order, options);
+    return unpacked_matrix(std::move(info), *stream, order, options);
   }
   if (member.bytes > kLargestVerifiedMember) {
     info.notes.emplace_back("the checksum of an array over 1 GiB is not verified; `unzip -t` does that");

@@ -38,6 +38,28 @@ std::optional<std::vector<int64_t>> sizes_at(const Json& entry, const char* key)
   return sizes;
 }
 
+/// The parser keeps tens of bytes for each bracket and value, so they are counted first.
+void require_modest(std::string_view json, const std::string& path) {
+  constexpr int64_t kDeepest = 32;
+  constexpr int64_t kMostValues = int64_t{1} << 21;
+  int64_t depth = 0;
+  int64_t values = 0;
+  bool in_string = false;
+  for (size_t at = 0; at < json.size(); ++at) {
+    const char c = json[at];
+    if (c == '"') in_string = !in_string;
+    if (in_string) {
+      if (c == '\\') ++at;
+    } else if (c == ']' || c == '}') {
+      --depth;
+    } else if ((c == '[' || c == '{') && ++depth > kDeepest) {
+      refuse(path, "its safetensors header is damaged: its JSON is nested beyond the limit of ", kDeepest, " levels");
+    } else if ((c == '[' || c == '{' || c == ',') && ++values > kMostValues) {
+      refuse(path, "its safetensors header has more than the limit of ", kMostValues, " values");
+    }
+  }
+}
+
 Tensors read_header(const Probe& probe) {
   const File& file = *probe.file;
   file.require(0, kLengthBytes);
@@ -46,7 +68,9 @@ Tensors read_header(const Probe& probe) {
     refuse(file.path(), "is no safetensors file, or is damaged: its header claims a size of ", length, " bytes");
   }
   file.require(kLengthBytes, static_cast<int64_t>(length));
-  const Json header = Json::parse(file.read_some(kLengthBytes, static_cast<int64_t>(length)), nullptr, false);
+  const std::string json = file.read_some(kLengthBytes, static_cast<int64_t>(length));
+  require_modest(json, file.path());
+  const Json header = Json::parse(json, nullptr, false);
   if (!header.is_object()) refuse(file.path(), "its safetensors header is damaged: it is not a JSON object");
 
   Tensors tensors;

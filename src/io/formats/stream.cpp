@@ -7,6 +7,7 @@
 #include <new>
 #include <utility>
 
+#include "io/decoder.hpp"
 #include "io/text.hpp"
 
 namespace flashkmeans::io {
@@ -111,46 +112,24 @@ class CheckedStream final : public Stream {
   std::string path_;
 };
 
-void append_utf8(std::string& out, uint32_t code) {
-  const int continuations = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  const uint32_t lead = continuations == 0 ? 0 : 0xff80U >> continuations;
-  out += static_cast<char>(lead | (code >> (6 * continuations)));
-  for (int i = continuations - 1; i >= 0; --i) out += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3f));
-}
-
 class Utf16Stream final : public Stream {
  public:
   Utf16Stream(std::unique_ptr<Stream> source, std::string start, bool big_endian, std::string path)
       : source_(std::move(source)),
         pending_(std::move(start)),
-        high_byte_(big_endian ? 0 : 1),
+        decoder_(big_endian ? "UTF-16BE" : "UTF-16LE", sizeof(char16_t)),
         path_(std::move(path)) {}
 
   void append_to(std::string& out, size_t bytes) override {
-    constexpr size_t kPairBytes = 4;
-    const bool more = source_->fill(pending_, std::max(bytes, kPairBytes));
-    if (!more && pending_.size() % 2 != 0) refuse(path_, "is truncated: its UTF-16 text ends inside a character");
-    size_t at = 0;
-    for (; at + (more ? kPairBytes : 2) <= pending_.size(); at += 2) {
-      uint32_t code = unit(at);
-      if ((code & 0xfc00) == 0xd800 && at + kPairBytes <= pending_.size() && (unit(at + 2) & 0xfc00) == 0xdc00) {
-        at += 2;
-        code = 0x10000 + ((code & 0x3ff) << 10) + (unit(at) & 0x3ff);
-      }
-      append_utf8(out, code);
-    }
-    pending_.erase(0, at);
+    const bool more = source_->fill(pending_, std::max(bytes, 2 * sizeof(char16_t)));
+    pending_.erase(0, decoder_.decode(pending_, out));
+    if (!more && !pending_.empty()) refuse(path_, "is truncated: its UTF-16 text ends inside a character");
   }
 
  private:
-  [[nodiscard]] uint32_t unit(size_t at) const {
-    return (uint32_t{static_cast<uint8_t>(pending_[at + high_byte_])} << 8) |
-           static_cast<uint8_t>(pending_[at + 1 - high_byte_]);
-  }
-
   std::unique_ptr<Stream> source_;
   std::string pending_;
-  size_t high_byte_;
+  TextDecoder decoder_;
   std::string path_;
 };
 
@@ -170,6 +149,10 @@ std::unique_ptr<Stream> file_stream(FilePtr file, int64_t offset, int64_t bytes,
   auto range = std::make_unique<RangeStream>(std::move(file), offset, bytes);
   if (packing == Packing::none) return range;
   return std::make_unique<InflateStream>(std::move(range), packing, std::move(path));
+}
+
+std::unique_ptr<Stream> whole_stream(const FilePtr& file) {
+  return file_stream(file, 0, file->size(), starts_as_gzip(file->read_some(0, 3)) ? Packing::gzip : Packing::none);
 }
 
 std::unique_ptr<Stream> checked_stream(std::unique_ptr<Stream> source, uint32_t checksum, std::string path) {

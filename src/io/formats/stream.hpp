@@ -28,6 +28,9 @@ inline bool starts_as_gzip(std::string_view head) { return head.starts_with("\x1
 /// A range of a file, unpacked. It never appends more than it is asked for.
 std::unique_ptr<Stream> file_stream(FilePtr file, int64_t offset, int64_t bytes, Packing packing);
 
+/// All of a file, unpacked if it is gzipped.
+std::unique_ptr<Stream> whole_stream(const FilePtr& file);
+
 /// Refuses the file, at the stream's end, unless the bytes had this CRC-32.
 std::unique_ptr<Stream> checked_stream(std::unique_ptr<Stream> source, uint32_t checksum, std::string path);
 

@@ -197,8 +197,9 @@ std::unique_ptr<Matrix> open_bin(const Probe& probe, const InputOptions& options
 // Headerless dumps.
 
 Match recognise_raw(const Probe& probe, const InputOptions& options) {
-  return options.raw_dims != 0 && text_format().recognise(probe, options) != Match::name ? Match::requested
-                                                                                         : Match::none;
+  if (options.raw_dims == 0) return Match::none;
+  const Match text = text_format().recognise(probe, options);
+  return text == Match::name || (text == Match::guess && !options.raw_type) ? Match::none : Match::requested;
 }
 
 std::unique_ptr<Matrix> open_raw(const Probe& probe, const InputOptions& options) {
@@ -221,8 +222,8 @@ std::unique_ptr<Matrix> open_raw(const Probe& probe, const InputOptions& options
 
 }  // namespace
 
-Format vecs_format() { return {"vecs", recognise_vecs, open_vecs, nullptr}; }
+Format vecs_format() { return {"vecs", recognise_vecs, open_vecs, nullptr, true}; }
 Format bin_format() { return {"bin", recognise_bin, open_bin, nullptr}; }
-Format raw_format() { return {"raw", recognise_raw, open_raw, nullptr}; }
+Format raw_format() { return {"raw", recognise_raw, open_raw, nullptr, true}; }
 
 }  // namespace flashkmeans::io

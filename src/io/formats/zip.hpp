@@ -1,4 +1,5 @@
-// The directory of a zip archive, of any size.
+// The directory of a zip archive, of any size. Stored members are read in place, and libzip does not give their
+// offsets; Debian 12's minizip does, but misreads the zip64 fields of members over 4 GiB.
 #pragma once
 
 #include <cstdint>

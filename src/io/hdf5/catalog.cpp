@@ -8,11 +8,15 @@
 #include <tuple>
 
 #include "io/hdf5/conventions.hpp"
+#include "io/hdf5/pandas.hpp"
 #include "io/hdf5/sparse.hpp"
 #include "io/text.hpp"
 
 namespace flashkmeans::io::hdf5 {
 namespace {
+
+/// The library walks down a whole path for each object, so the time grows with the square of the depth.
+constexpr int kDeepestGroup = 128;
 
 std::vector<std::string> link_names(hid_t group, const std::string& what) {
   std::vector<std::string> names;
@@ -41,8 +45,16 @@ void add_dataset(const Dataset& dataset, std::vector<ArrayInfo>& arrays) {
   if (!fields.empty()) return;
   const CellType cell = cell_type(dataset);
   std::vector<int64_t> shape = dataset.shape_with(cell);
-  if (is_from_matlab(dataset)) std::ranges::reverse(shape);
+  if (why_transposed(dataset) != nullptr) std::ranges::reverse(shape);
   arrays.push_back({dataset.name, std::move(shape), cell.name, dataset.layout_text(), cell.element.has_value()});
+}
+
+ArrayInfo frame_entry(hid_t group, const std::string& path, const std::string& name) {
+  try {
+    return summarise_pandas_frame(group, path, name);
+  } catch (const Error& error) {
+    return {name, {}, std::string(error.what()).substr(path.size() + 2), std::string(kUnreadable), false};
+  }
 }
 
 /// Where a soft or external link leads.
@@ -105,6 +117,13 @@ std::vector<ArrayInfo> list_arrays(hid_t file, const std::string& path) {
     if (auto sparse = as_sparse_matrix(object, name)) {
       arrays.push_back(std::move(*sparse));
       continue;
+    }
+    if (is_pandas_frame(object)) {
+      arrays.push_back(frame_entry(object, path, name));
+      continue;
+    }
+    if (std::ranges::count(name, '/') > kDeepestGroup) {
+      refuse(path, "its groups are nested beyond the limit of ", kDeepestGroup, "; name the dataset with --dataset");
     }
     for (const std::string& child : link_names(object, concat(path, ": group ", name, " is damaged"))) {
       if (child != "#refs#" && child != "#subsystem#") queue.push_back(concat(name, name == "/" ? "" : "/", child));

@@ -16,7 +16,7 @@ constexpr std::string_view kUnreadable = "unreadable";
 constexpr std::string_view kSparse = "sparse matrix";
 
 /// Every dataset once, under its shortest name. An array field of records is listed as DATASET/FIELD, a sparse
-/// matrix as one entry, and a broken link as one that is not numeric.
+/// matrix or a pandas frame as one entry, and a broken link as one that is not numeric.
 std::vector<ArrayInfo> list_arrays(hid_t file, const std::string& path);
 
 /// If the group is a sparse matrix of AnnData, 10x Genomics or MATLAB, its entry.

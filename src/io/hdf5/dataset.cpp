@@ -1,10 +1,9 @@
 #include "io/hdf5/dataset.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <sstream>
 
 #include "io/text.hpp"
 
@@ -87,27 +86,34 @@ std::string file_name_of(hid_t object) {
   return fetch_text([&](char* text, size_t size) { return H5Fget_name(object, text, size); });
 }
 
-std::string resolve_reference(const std::string& name, const std::string& referrer, const char* prefix_variable) {
+std::vector<std::filesystem::path> prefixes_in(const char* variable, const std::string& referrer) {
   constexpr std::string_view kOrigin = "${ORIGIN}";
-  const std::string beside = folder_of(referrer).empty() ? "./" : std::string(folder_of(referrer));
-  const std::string relative(name.starts_with('/') ? base_name(name) : name);  // The files may have moved together.
-  std::vector<std::string> places;
-  if (name.starts_with('/')) places.push_back(name);
-  const char* setting = std::getenv(prefix_variable);  // NOLINT(concurrency-mt-unsafe): nothing sets any
-  for (std::string_view rest = setting != nullptr ? setting : ""; !rest.empty();) {
-    const std::string_view prefix = rest.substr(0, rest.find(':'));
-    rest.remove_prefix(std::min(prefix.size() + 1, rest.size()));
-    places.push_back(prefix.starts_with(kOrigin) ? concat(beside, prefix.substr(kOrigin.size()), "/", relative)
-                                                 : concat(prefix, "/", relative));
+  const std::string origin = std::filesystem::absolute(referrer).remove_filename();
+  const char* setting = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): nothing sets any
+  std::istringstream list(setting != nullptr ? setting : "");
+  std::vector<std::filesystem::path> prefixes;
+  for (std::string prefix; std::getline(list, prefix, ':');) {
+    prefixes.emplace_back(prefix.starts_with(kOrigin) ? origin + prefix.substr(kOrigin.size()) : prefix);
   }
-  places.push_back(concat(folder_of(referrer), relative));
-  places.push_back(relative);
-  if (char* real = realpath(referrer.c_str(), nullptr)) {
-    const std::unique_ptr<char, void (*)(void*)> owner(real, std::free);
-    places.push_back(concat(folder_of(real), relative));
-  }
-  const auto found =
-      std::ranges::find_if(places, [](const std::string& place) { return access(place.c_str(), F_OK) == 0; });
+  return prefixes;
+}
+
+bool is_present(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
+std::string resolve_reference(const std::string& name, const std::string& referrer, const char* prefix_variable) {
+  using Path = std::filesystem::path;
+  const Path given = name;
+  const Path relative = given.is_absolute() ? given.filename() : given;  // The files may have moved together.
+  std::vector<Path> places;
+  if (given.is_absolute()) places.push_back(given);
+  for (const Path& prefix : prefixes_in(prefix_variable, referrer)) places.push_back(prefix / relative);
+  std::error_code ignored;
+  places.insert(places.end(), {Path(referrer).replace_filename(relative), relative,
+                               std::filesystem::canonical(referrer, ignored).replace_filename(relative)});
+  const auto found = std::ranges::find_if(places, is_present);
   return found != places.end() ? *found : places.front();
 }
 

@@ -1,6 +1,7 @@
 // An open dataset, and the readers for each way of storing one. All of it needs the `Lock`, except `Matrix::read`.
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <vector>
@@ -56,10 +57,16 @@ struct Request {
 /// The quickest reader that is right for the dataset. Refuses one with parts missing.
 std::unique_ptr<Matrix> open_stored(const Dataset& dataset, Request request);
 
+/// The rows of a 1-D or 2-D dataset as their bytes, for the matrix `whole` to cut its columns out of.
+std::unique_ptr<Matrix> open_bytes(const Dataset& dataset, const MatrixInfo& whole, int64_t memory_budget);
+
 std::unique_ptr<Matrix> open_virtual(const Dataset& dataset, Request request);
 /// Slow, since one thread reads at a time, but it takes every layout and filter that the library does.
 std::unique_ptr<Matrix> open_through_library(const Dataset& dataset, Request request);
 
+/// The folders that an environment variable lists. ${ORIGIN} stands for that of the file `referrer`.
+std::vector<std::filesystem::path> prefixes_in(const char* variable, const std::string& referrer);
+bool is_present(const std::filesystem::path& path);
 /// Where a file that another one names is: below the prefix in the environment variable, beside that file, or in the
 /// working directory. If it is nowhere, where it was most likely meant to be.
 std::string resolve_reference(const std::string& name, const std::string& referrer, const char* prefix_variable);

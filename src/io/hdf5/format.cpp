@@ -3,8 +3,10 @@
 
 #include <algorithm>
 
+#include "io/columns.hpp"
 #include "io/hdf5/catalog.hpp"
 #include "io/hdf5/conventions.hpp"
+#include "io/hdf5/pandas.hpp"
 #include "io/hdf5/recognise.hpp"
 #include "io/hdf5/row_names.hpp"
 #include "io/hdf5/sparse.hpp"
@@ -20,12 +22,13 @@ struct Target {
 };
 
 std::optional<Target> find_field(hid_t file, const std::string& path, const std::string& name) {
-  const std::string parent(folder_of(name).substr(0, folder_of(name).size() - 1));
+  const std::filesystem::path parts = name;
+  const std::string parent = parts.parent_path();
   Handle object(H5Dopen2(file, parent.c_str(), link_access()));
   if (!object.valid()) return std::nullopt;
   Dataset dataset(std::move(object), path, parent);
   for (Field& field : array_fields(dataset.type)) {
-    if (field.name == base_name(name)) return Target{std::move(dataset), std::move(field)};
+    if (field.name == parts.filename()) return Target{std::move(dataset), std::move(field)};
   }
   return std::nullopt;
 }
@@ -52,6 +55,11 @@ Target find_target(hid_t file, const std::string& path, const std::string& name)
 
 /// An entry that cannot be opened may be the one that was meant, so then no other is chosen.
 void choose_dataset(hid_t file, const InputOptions& options, MatrixInfo& info) {
+  if (options.role == Role::rows && is_loom_file(file)) {
+    info.dataset = "/matrix";
+    info.notes.emplace_back("using dataset /matrix, the conventional one");
+    return;
+  }
   std::vector<ArrayInfo> arrays = list_arrays(file, info.path);
   const auto unreadable = std::ranges::find(arrays, kUnreadable, &ArrayInfo::layout);
   if (unreadable != arrays.end()) {
@@ -68,6 +76,18 @@ void choose_dataset(hid_t file, const InputOptions& options, MatrixInfo& info) {
   choose_array(arrays, options, info);
 }
 
+/// The pandas frame that `name` is, or whose table of records it is. Then `name` becomes the frame's.
+Handle find_frame(hid_t file, std::string& name) {
+  const std::filesystem::path parts = name;
+  for (const std::string& candidate : {name, parts.filename() == "table" ? parts.parent_path().string() : name}) {
+    Handle group(H5Oopen(file, candidate.c_str(), link_access()));
+    if (!group.valid() || !is_pandas_frame(group)) continue;
+    name = candidate;
+    return group;
+  }
+  return {};
+}
+
 std::unique_ptr<Matrix> open_dataset(const Dataset& dataset, MatrixInfo info, const InputOptions& options) {
   const CellType cell = cell_type(dataset);
   if (!cell.element)
@@ -75,21 +95,30 @@ std::unique_ptr<Matrix> open_dataset(const Dataset& dataset, MatrixInfo info, co
   if (cell.converted) info.notes.push_back(concat("values of type ", cell.name, " are read as float64"));
   info.element = *cell.element;
   std::vector<int64_t> shape = dataset.shape_with(cell);
-  bool transposed = is_from_matlab(dataset);
+  const char* transposition = why_transposed(dataset);
+  bool transposed = transposition != nullptr;
   if (options.role == Role::weights) {
     transposed = dataset.extent.size() == 2 && dataset.extent[0] == 1;
   } else if (transposed) {
     std::ranges::reverse(shape);
-    if (shape.size() != 2)
-      refuse(dataset.subject(), "this MATLAB array has shape ", shape_text(shape), "; reshape it to N x D");
-    info.notes.emplace_back("rows are those of the MATLAB matrix, which is stored transposed");
+    if (shape.size() != 2) refuse(dataset.subject(), "it has shape ", shape_text(shape), "; reshape it to N x D");
+    info.notes.emplace_back(transposition);
   }
   set_shape(info, shape, options.role);
-  return apply_netcdf_attributes(
-      dataset, open_stored(dataset, {std::move(info), transposed, cell.converted, options.memory_budget}));
+  if (info.rows == 0) return empty_matrix(std::move(info));
+  if (H5Tget_class(dataset.type) == H5T_COMPOUND && H5Tget_nmembers(dataset.type) == info.dims) {
+    for (int i = 0; i < info.dims; ++i) info.column_names.push_back(member_name(dataset.type, i));
+  }
+  auto stored = open_stored(dataset, {std::move(info), transposed, cell.converted, options.memory_budget});
+  // A column that is left out may have missing values.
+  return apply_netcdf_attributes(dataset, with_chosen_columns(std::move(stored), options.columns),
+                                 options.skip_missing);
 }
 
 std::unique_ptr<Matrix> open_chosen(hid_t file, MatrixInfo info, const InputOptions& options) {
+  if (const Handle frame = find_frame(file, info.dataset); frame.valid()) {
+    return open_pandas_frame(frame, std::move(info), options);
+  }
   if (const Handle group(H5Gopen2(file, info.dataset.c_str(), H5P_DEFAULT)); group.valid()) {
     if (const auto shape = sparse_shape(group)) return open_sparse(group, *shape, std::move(info), options);
   }

@@ -77,7 +77,9 @@ std::string error_text() {
 Handle file_access() {
   const Lock lock;
   Handle access(check(H5Pcreate(H5P_FILE_ACCESS), "HDF5"));
-  check(H5Pset_fapl_sec2(access), "HDF5");
+  // The library shares a file among all in the process who open it with the same driver, and refuses those whose
+  // settings differ from the first one's. h5py and most others use the default driver.
+  check(H5Pset_fapl_stdio(access), "HDF5");
   check(H5Pset_file_locking(access, false, true), "HDF5");
   return access;
 }
@@ -86,6 +88,8 @@ Handle open_file(const std::string& path) {
   const Lock lock;
   if (is_locked_by_writer(path)) refuse(path, "the file is locked: a program has it open for writing; close it there");
   const Handle access = file_access();
+  if (Handle file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access)); file.valid()) return file;
+  check(H5Pset_fapl_sec2(access), "HDF5");  // The stdio driver erases the cause of a failure, so fail again without it.
   return Handle(check(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access), path + ": cannot open"));
 }
 

@@ -55,7 +55,7 @@ Status check(Status status, std::string_view what, ErrorCode code = ErrorCode::i
   return status;
 }
 
-/// File access properties that also work where the file system has no locks.
+/// File access properties that also work where the file system has no locks, and while others have the file open.
 Handle file_access();
 /// Opens a file for reading, or throws a message that names the cause in plain words.
 Handle open_file(const std::string& path);

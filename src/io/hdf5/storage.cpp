@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <filesystem>
 
 #include "base/portable.hpp"
 #include "io/hdf5/chunked.hpp"
@@ -15,6 +16,22 @@ int64_t total_bytes(const MatrixInfo& info) { return info.rows * info.dims * inf
 
 [[noreturn]] void refuse_unwritten(const Dataset& dataset) {
   refuse(dataset.subject(), "it was created, but its values were never written");
+}
+
+/// The library looks in one place: below HDF5_EXTFILE_PREFIX, or else in the working directory. If nothing is there,
+/// the raw file has probably moved together with the one that names it.
+FilePtr find_raw_file(const std::string& name, const std::string& referrer, std::vector<std::string>& notes) {
+  constexpr const char* kVariable = "HDF5_EXTFILE_PREFIX";
+  const std::vector<std::filesystem::path> prefixes = prefixes_in(kVariable, referrer);
+  const std::string expected = prefixes.empty() ? name : (prefixes.front() / name).string();
+  const std::string other = resolve_reference(name, referrer, kVariable);
+  auto file = std::make_shared<const File>(is_present(expected) || !is_present(other) ? expected : other);
+  if (!file->is_at(expected)) {
+    notes.push_back(concat("its values are read from ", other, "; HDF5 itself looks for them at ", expected));
+  } else if (!file->is_at(other)) {
+    notes.push_back(concat("its values are read from ", expected, ", as HDF5 reads them, and not from ", other));
+  }
+  return file;
 }
 
 /// Values in raw files. The library would read a file that is too short as zeros.
@@ -31,8 +48,7 @@ class ExternalMatrix final : public Matrix {
       check(H5Pget_external(dataset.properties, i, name.size() - 1, name.data(), &offset, &size), what);
       const auto bytes = static_cast<int64_t>(std::min<hsize_t>(size, total_bytes(info) - start));
       try {
-        auto file =
-            std::make_shared<const File>(resolve_reference(name.data(), dataset.home_path(), "HDF5_EXTFILE_PREFIX"));
+        FilePtr file = find_raw_file(name.data(), dataset.home_path(), info.notes);
         file->require(offset, bytes);
         info.files.push_back(file);
         segments_.push_back({std::move(file), offset, start, start + bytes});
@@ -209,6 +225,7 @@ void require_consistent(const Dataset& dataset, const Request& request) {
 }  // namespace
 
 std::unique_ptr<Matrix> open_stored(const Dataset& dataset, Request request) {
+  if (request.info.rows == 0) return empty_matrix(std::move(request.info));
   require_consistent(dataset, request);
   std::vector<FilePtr>& files = request.info.files;
   const std::string home_path = dataset.home_path();
@@ -225,6 +242,19 @@ std::unique_ptr<Matrix> open_stored(const Dataset& dataset, Request request) {
       }
       return open_through_library(dataset, std::move(request));
   }
+}
+
+std::unique_ptr<Matrix> open_bytes(const Dataset& dataset, const MatrixInfo& whole, int64_t memory_budget) {
+  Request request{{}, false, false, memory_budget};
+  MatrixInfo& info = request.info;
+  info.path = whole.path;
+  info.dataset = dataset.name;
+  info.files = whole.files;
+  info.element = {Scalar::u8};
+  info.rows = whole.rows;
+  info.dims = static_cast<int64_t>(H5Tget_size(dataset.type)) * (dataset.extent.size() == 2 ? dataset.extent[1] : 1);
+  if (dataset.layout == H5D_VIRTUAL) refuse(dataset.subject(), "a virtual dataset of records cannot be read");
+  return open_stored(dataset, std::move(request));
 }
 
 }  // namespace flashkmeans::io::hdf5

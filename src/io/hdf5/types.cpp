@@ -48,13 +48,6 @@ CellType floating_point(hid_t type) {
   return number(type, standard, Scalar::f64, "float");
 }
 
-std::string member_name(hid_t type, int index) {
-  char* stored = H5Tget_member_name(type, index);
-  std::string name = stored != nullptr ? stored : "";
-  H5free_memory(stored);
-  return name;
-}
-
 /// h5py stores bool as an enumeration.
 CellType enumeration(hid_t type) {
   int8_t false_value = -1;
@@ -78,20 +71,30 @@ CellType compound(hid_t type) {
   if (members <= 0) return unusable("compound");
   const std::string first = lower_case(member_name(type, 0));
   if (members == 2 && (first == "r" || first == "re" || first == "real")) return unusable("complex");
-  CellType cell = describe_type(Handle(H5Tget_member_type(type, 0)));
-  bool uniform = cell.element && H5Tget_size(type) == static_cast<size_t>(members) * cell.element->size();
-  for (int i = 0; uniform && i < members; ++i) {
+  CellType cell;
+  for (int i = 0; i < members; ++i) {
     const CellType member = describe_type(Handle(H5Tget_member_type(type, i)));
-    uniform = member.element == cell.element && member.shape.empty() && !member.converted &&
-              H5Tget_member_offset(type, i) == static_cast<size_t>(i) * cell.element->size();
+    if (i == 0) cell = member;
+    const size_t size = member.element ? member.element->size() : 0;
+    if (member.element != cell.element || !member.shape.empty() || member.converted ||
+        H5Tget_size(type) != members * size || H5Tget_member_offset(type, i) != i * size) {
+      return unusable("compound of mixed fields");
+    }
   }
-  if (!uniform) return unusable("compound of mixed fields");
   cell.name = concat("compound of ", cell.name);
   cell.shape = {members};
   return cell;
 }
 
-/// Whether the type is laid out in the file as it is in memory.
+}  // namespace
+
+std::string member_name(hid_t type, int index) {
+  char* stored = H5Tget_member_name(type, index);
+  std::string name = stored != nullptr ? stored : "";
+  H5free_memory(stored);
+  return name;
+}
+
 bool has_fixed_size(hid_t type) {
   switch (H5Tget_class(type)) {
     case H5T_VLEN:
@@ -106,8 +109,6 @@ bool has_fixed_size(hid_t type) {
     default: return true;
   }
 }
-
-}  // namespace
 
 CellType describe_type(hid_t type) {
   switch (H5Tget_class(type)) {

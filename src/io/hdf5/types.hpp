@@ -25,6 +25,9 @@ struct Field {
 };
 
 CellType describe_type(hid_t type);
+std::string member_name(hid_t type, int index);
+/// Whether the type is laid out in the file as it is in memory.
+bool has_fixed_size(hid_t type);
 /// The fields of a compound type that can each be a matrix.
 std::vector<Field> array_fields(hid_t type);
 

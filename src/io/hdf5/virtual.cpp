@@ -2,9 +2,10 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <numeric>
 
 #include "io/hdf5/dataset.hpp"
-#include "io/hdf5/mosaic.hpp"
+#include "io/hdf5/virtual_matrix.hpp"
 #include "io/text.hpp"
 
 namespace flashkmeans::io::hdf5 {
@@ -76,6 +77,30 @@ std::vector<ColumnRun> runs_between(const std::vector<int64_t>& from, const std:
   return runs;
 }
 
+Slab all_rows(int64_t count) { return {0, count, 1, count}; }
+
+std::vector<int64_t> first_columns(size_t count) {
+  std::vector<int64_t> columns(count);
+  std::iota(columns.begin(), columns.end(), 0);
+  return columns;
+}
+
+/// The library pairs the selected values in their order, so a vector or an image may be the source of one row.
+std::unique_ptr<Matrix> selection_as_rows(std::shared_ptr<const Matrix> source, Slab from_rows,
+                                          const std::vector<int64_t>& from_columns, int64_t rows, int64_t dims) {
+  if (!from_rows.is_dense() || std::ssize(from_columns) != source->info.dims) {
+    MatrixInfo info = source->info;
+    info.rows = from_rows.size();
+    info.dims = std::ssize(from_columns);
+    info.files.clear();
+    const DType type = exact_type(info.element.scalar);
+    const Tile tile{source, from_rows, all_rows(info.rows), runs_between(from_columns, first_columns(info.dims))};
+    from_rows = tile.to_rows;
+    source = virtual_matrix(std::move(info), {tile}, type);
+  }
+  return reshaped_matrix(std::move(source), from_rows.start, rows, dims);
+}
+
 /// Whether `wide` has all values of `narrow`.
 bool holds(Scalar wide, Scalar narrow) {
   const auto is_one_of = [](Scalar scalar, std::initializer_list<Scalar> kinds) {
@@ -118,7 +143,7 @@ class VirtualDataset {
     }
     DType type = exact_type(tiles_.front().source->info.element.scalar);
     for (const Tile& tile : tiles_) type = common_type(type, exact_type(tile.source->info.element.scalar));
-    return mosaic_matrix(std::move(request_.info), std::move(tiles_), rounds_ ? DType::f32 : type);
+    return virtual_matrix(std::move(request_.info), std::move(tiles_), rounds_ ? DType::f32 : type);
   }
 
  private:
@@ -177,13 +202,18 @@ class VirtualDataset {
     const Region from =
         region_of(Handle(check(H5Pget_virtual_srcspace(dataset_.properties, mapping), what_)), source.extent, what_);
     const std::vector<int64_t> to_columns = columns_of(to, dataset_.extent, request_.info.dims);
-    const bool rows_match = fits(from, source.extent) && from[0].size() == to[0].size();
-    const auto from_columns = rows_match ? columns_of(from, source.extent, part.dims) : std::vector<int64_t>();
-    if (from_columns.size() != to_columns.size()) {
+    const bool is_inside = fits(from, source.extent);
+    const auto from_columns = is_inside ? columns_of(from, source.extent, part.dims) : std::vector<int64_t>();
+    if (!is_inside || from[0].size() * from_columns.size() != to[0].size() * to_columns.size()) {
       refuse(what_, "its shard ", part.path, " has shape ", shape_text(source.extent), ", which does not give the ",
              to[0].size(), " rows of ", to_columns.size(), " that this virtual dataset takes from it");
     }
-    tiles_.push_back({source.matrix, from[0], to[0], runs_between(from_columns, to_columns)});
+    if (from_columns.size() == to_columns.size()) {
+      tiles_.push_back({source.matrix, from[0], to[0], runs_between(from_columns, to_columns)});
+    } else {
+      tiles_.push_back({selection_as_rows(source.matrix, from[0], from_columns, to[0].size(), std::ssize(to_columns)),
+                        all_rows(to[0].size()), to[0], runs_between(first_columns(to_columns.size()), to_columns)});
+    }
   }
 
   /// The tiles as whole rows, one after the other, if that is what they are.

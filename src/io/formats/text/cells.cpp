@@ -112,6 +112,10 @@ std::optional<double> plain_number(std::string_view cell) {
   return value;
 }
 
+bool is_whole_number(std::string_view cell) {
+  return !cell.empty() && cell.size() < 16 && cell.find_first_not_of(kDigits) == std::string_view::npos;
+}
+
 Readings::Readings(std::string_view cell)
     : point(read_with_mark(cell, ".", ",")), comma(read_with_mark(cell, ",", ".")) {}
 

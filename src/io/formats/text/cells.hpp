@@ -24,6 +24,9 @@ struct Readings {
 /// A finite number as C writes it. This is the fast path.
 std::optional<double> plain_number(std::string_view cell);
 
+/// Digits alone, few enough for float64.
+bool is_whole_number(std::string_view cell);
+
 enum class CellKind {
   empty,
   number,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "io/formats/text/diagnosis.hpp"
 #include "io/text.hpp"
 
 namespace flashkmeans::io::text {
@@ -10,10 +11,6 @@ namespace {
 
 constexpr size_t kLongestPreamble = 100;
 constexpr std::string_view kAskHeader = "; say which with --header yes or --header no";
-
-bool is_whole_number(std::string_view cell) {
-  return !cell.empty() && cell.size() < 16 && cell.find_first_not_of(kDigits) == std::string_view::npos;
-}
 
 size_t filled_cells(const SampledRecord& record) {
   return record.kinds.size() - static_cast<size_t>(std::ranges::count(record.kinds, CellKind::empty));
@@ -29,8 +26,8 @@ class PreambleFinder {
 
   Preamble find(std::optional<bool> has_header) {
     skip_comments();
-    if (has_header == false) return found_;
-    take_stated_shape();
+    found_.names = sample_.declared_names;
+    if (has_header == false || !found_.names.empty()) return found_;
     skip_words();
     skip_comments();
     const SampledRecord* names = names_above();
@@ -58,15 +55,6 @@ class PreambleFinder {
 
   void skip_comments() {
     while (found_.records < records_.size() && records_[found_.records].is_comment) ++found_.records;
-  }
-
-  void take_stated_shape() {
-    if (found_.records == records_.size() || sample_.separator != kBlanks || sample_.columns.size() <= 2) return;
-    const std::vector<std::string_view>& cells = records_[found_.records].cells;
-    if (cells.size() != 2 || !std::ranges::all_of(cells, is_whole_number)) return;
-    if (cells[1] != std::to_string(value_columns_.size())) return;
-    found_.stated_rows = static_cast<int64_t>(plain_number(cells[0]).value_or(0));
-    ++found_.records;
   }
 
   /// Whether a record without numbers is a row all the same, such as "nan,nan" or "12kg,3kg" below the names.
@@ -163,7 +151,8 @@ class PreambleFinder {
     if (numbers.empty()) return false;
     const bool years = numbers.size() >= 3 && numbers[0] >= 1800 && numbers[0] <= 2100;
     if (numbers[0] != 0 && !years) return false;
-    const bool indexed = record.kinds[0] == CellKind::empty && sample_.columns[0] != ColumnKind::empty;
+    const bool indexed =
+        record.kinds[0] == CellKind::empty && (sample_.columns[0] != ColumnKind::empty || records_.size() == 1);
     if (indexed || (numbers.size() >= 2 && numbers.size() < value_columns_.size())) return true;
 
     const bool fractions = rows_below_have_fractions();
@@ -188,7 +177,8 @@ class PreambleFinder {
     if (above.cells[0].starts_with("sep=")) return;
     if (filled_cells(above) > 1) {
       refuse(info_.path, "line ", above.line, " names ", above.filled_width(), " columns, but the rows have ",
-             sample_.filled_columns, "; if it is a title, put an empty line below it");
+             sample_.filled_columns, "; if it is a title, put an empty line below it",
+             LayoutAdvice(sample_, std::span(records_).subspan(found_.records)).about(above));
     }
     const bool splits_numbers = sample_.separator == ',' && sample_.columns.size() == 2 && value_columns_.size() == 2;
     if (splits_numbers && !rows_below_have_fractions()) {

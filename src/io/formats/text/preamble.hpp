@@ -11,9 +11,8 @@
 namespace flashkmeans::io::text {
 
 struct Preamble {
-  size_t records = 0;                  ///< Of the sample; the rows follow them.
-  std::vector<std::string> names;      ///< One for each column, or none.
-  std::optional<int64_t> stated_rows;  ///< word2vec's first line gives the shape.
+  size_t records = 0;              ///< Of the sample; the rows follow them.
+  std::vector<std::string> names;  ///< One for each column, or none.
 };
 
 /// A damaged first row is never taken for a title. Refuses what could be either, and notes what it skips.

@@ -1,6 +1,7 @@
 #include "io/formats/text/records.hpp"
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <utility>
 
@@ -25,7 +26,8 @@ int64_t count_lines(std::string_view text) {
 }
 
 /// "#N/A" and "#ff8800" are cells, so a comment needs a blank after its mark.
-size_t comment_mark_length(std::string_view text) {
+size_t comment_mark_length(std::string_view text, char mark) {
+  if (mark != '#') return text.starts_with(mark) ? 1 : 0;
   if (text.starts_with("```")) return 3;
   if (text.starts_with("## ")) return 2;
   return text.starts_with('#') && (text.size() == 1 || text[1] == ' ' || is_line_end(text[1])) ? 1 : 0;
@@ -35,23 +37,22 @@ size_t comment_mark_length(std::string_view text) {
 class Splitter {
  public:
   Splitter(const Cursor& cursor, char separator)
-      : text_(cursor.rest), is_whole_(cursor.is_whole), separator_(separator) {}
+      : text_(cursor.rest), is_whole_(cursor.is_whole), syntax_(cursor.syntax), separator_(separator) {}
 
   void split(Record& record) {
     if (text_.starts_with(kByteOrderMark)) at_ = kByteOrderMark.size();  // Joined files have one at each seam.
     skip_padding();
-    const size_t mark = comment_mark_length(text_.substr(at_));
-    record.is_comment = mark > 0;
+    record.is_comment = comment_mark_length(text_.substr(at_), syntax_.comment_mark) > 0;
     record.cells.clear();
-    at_ += mark;
     while (true) {
       skip_padding();
       if (separator_ == kBlanks && at_line_end()) break;
-      const bool quoted = !record.is_comment && at_ < text_.size() && text_[at_] == '"' && take_quoted(record);
+      const bool quoted = !record.is_comment && at_quote() && take_quoted(record);
       if (!quoted) take_plain(record);
       if (at_line_end()) break;
       if (separator_ != kBlanks) ++at_;
     }
+    if (separator_ == kBlanks && syntax_.values_after_word > 0) join_word(record.cells, syntax_.values_after_word);
   }
 
   [[nodiscard]] size_t position() const { return at_; }
@@ -59,6 +60,9 @@ class Splitter {
 
  private:
   [[nodiscard]] bool at_line_end() const { return at_ == text_.size() || is_line_end(text_[at_]); }
+  [[nodiscard]] bool at_quote() const {
+    return at_ < text_.size() && (text_[at_] == '"' || text_[at_] == syntax_.second_quote);
+  }
   [[nodiscard]] bool separates(char c) const { return separator_ == kBlanks ? is_blank(c) : c == separator_; }
 
   void skip_padding() {
@@ -74,6 +78,13 @@ class Splitter {
     }
   }
 
+  static void join_word(std::vector<std::string_view>& cells, size_t values) {
+    if (cells.size() <= values + 1) return;
+    const auto last = cells.end() - static_cast<ptrdiff_t>(values) - 1;
+    *last = {cells.front().data(), last->data() + last->size()};
+    cells.erase(cells.begin(), last);
+  }
+
   void take_plain(Record& record) {
     const size_t start = at_;
     while (!at_line_end() && !separates(text_[at_])) ++at_;
@@ -83,17 +94,20 @@ class Splitter {
   /// A quote that does not close at the end of a cell is an ordinary character, so a stray one swallows no rows.
   bool take_quoted(Record& record) {
     const size_t open = at_;
+    const char quote = text_[open];
     // Word vectors have a lone quote among their words, so between blanks a cell ends with its line.
+    const std::array ends = {quote, '\r', '\n'};
     const auto find = [&](size_t from) {
-      return separator_ == kBlanks ? text_.find_first_of("\"\r\n", from) : text_.find('"', from);
+      return separator_ == kBlanks ? text_.find_first_of(ends.data(), from, ends.size()) : text_.find(quote, from);
     };
+    const auto is_doubled = [&](size_t at) { return text_[at] == quote && text_.substr(at + 1).starts_with(quote); };
     size_t close = find(open + 1);
-    while (close != kNowhere && text_.substr(close).starts_with("\"\"")) close = find(close + 2);
+    while (close != kNowhere && is_doubled(close)) close = find(close + 2);
     if (close == kNowhere) {
       if (!is_whole_) at_ = text_.size();
       return !is_whole_;
     }
-    if (text_[close] != '"') return false;
+    if (text_[close] != quote) return false;
     at_ = close + 1;
     if (separator_ != kBlanks) skip_padding();
     if (!at_line_end() && !separates(text_[at_])) {
@@ -108,6 +122,7 @@ class Splitter {
 
   std::string_view text_;
   bool is_whole_;
+  Syntax syntax_;
   char separator_;
   size_t at_ = 0;
   int64_t inner_lines_ = 0;
@@ -119,6 +134,12 @@ std::string_view trimmed(std::string_view text) {
   while (!text.empty() && is_blank(text.front())) text.remove_prefix(1);
   while (!text.empty() && is_blank(text.back())) text.remove_suffix(1);
   return text;
+}
+
+void drop_comment_mark(Record& record, char separator, char mark) {
+  std::string_view& first = record.cells.front();
+  first = trimmed(first.substr(first == "##" ? first.size() : comment_mark_length(first, mark)));
+  if (first.empty() && separator == kBlanks) record.cells.erase(record.cells.begin());
 }
 
 size_t Record::filled_width() const {
@@ -159,12 +180,11 @@ Encoding encoding_of(std::string_view head) {
   return Encoding::binary;
 }
 
-TextReader::TextReader(const FilePtr& file) : path_(file->path()) {
-  const bool gzipped = starts_as_gzip(file->read_some(0, 3));
-  stream_ = file_stream(file, 0, file->size(), gzipped ? Packing::gzip : Packing::none);
+TextReader::TextReader(const FilePtr& file) : path_(file->path()), stream_(whole_stream(file)) {
   stream_->fill(window_, kWindowBytes);
   const Encoding encoding = encoding_of(window_);
   if (encoding == Encoding::binary) {
+    const bool gzipped = starts_as_gzip(file->read_some(0, 3));
     refuse(path_, gzipped ? "is gzipped but is not text; unpack it with `gunzip`"
                           : "is not text in UTF-8, UTF-16 or a one-byte code page");
   }
@@ -172,11 +192,16 @@ TextReader::TextReader(const FilePtr& file) : path_(file->path()) {
     stream_ = utf16_stream(std::move(stream_), std::exchange(window_, {}), encoding == Encoding::utf16_big, path_);
   }
   cursor_.is_whole = !stream_->fill(window_, kWindowBytes);
-  while (!cursor_.is_whole && window_.size() < kLongestRecord && count_lines(window_) < int64_t{kSampleLines}) {
-    cursor_.is_whole = !stream_->fill(window_, 2 * window_.size());
-  }
   cursor_.rest = window_;
   if (cursor_.rest.starts_with(kByteOrderMark)) cursor_.rest.remove_prefix(kByteOrderMark.size());
+}
+
+Cursor TextReader::sample() {
+  if (!cursor_.is_whole) fill_window(kWindowBytes);
+  while (!cursor_.is_whole && window_.size() < kLongestRecord && count_lines(window_) < int64_t{kSampleLines}) {
+    fill_window(2 * window_.size());
+  }
+  return cursor_;
 }
 
 bool TextReader::next(char separator, Record& record) {
@@ -191,8 +216,12 @@ void TextReader::read_more() {
   if (cursor_.rest.size() >= kLongestRecord) {
     refuse(path_, "line ", cursor_.line, " is longer than 16 MiB, or has a quote that never closes");
   }
+  fill_window(std::max(kWindowBytes, 2 * cursor_.rest.size()));
+}
+
+void TextReader::fill_window(size_t bytes) {
   window_.erase(0, window_.size() - cursor_.rest.size());
-  cursor_.is_whole = !stream_->fill(window_, std::max(kWindowBytes, 2 * window_.size()));
+  cursor_.is_whole = !stream_->fill(window_, bytes);
   cursor_.rest = window_;
 }
 

@@ -15,12 +15,19 @@ namespace flashkmeans::io::text {
 constexpr char kBlanks = ' ';
 
 struct Record {
-  int64_t line = 0;  ///< Where it starts, from 1.
-  bool is_comment = false;
+  int64_t line = 0;                     ///< Where it starts, from 1.
+  bool is_comment = false;              ///< It starts with a comment's mark, which is part of its first cell.
   std::vector<std::string_view> cells;  ///< Without their quotes and the blanks around them.
 
   /// Cells up to the last that is not empty.
   [[nodiscard]] size_t filled_width() const;
+};
+
+struct Syntax {
+  char comment_mark = '#';
+  char second_quote = '"';
+  /// Between blanks, all that precedes this many last cells is one cell: a word that may have spaces. 0: no such rule.
+  size_t values_after_word = 0;
 };
 
 /// Where reading stands in a piece of text.
@@ -28,6 +35,7 @@ struct Cursor {
   std::string_view rest;
   bool is_whole = false;  ///< No more text follows `rest`.
   int64_t line = 1;
+  Syntax syntax = {};
 
   /// Returns false, and stays where it is, unless `rest` holds a whole record.
   bool next(char separator, Record& record);
@@ -38,13 +46,15 @@ class TextReader {
  public:
   explicit TextReader(const FilePtr& file);
 
-  /// The start of the text, until `next` is called.
-  [[nodiscard]] Cursor sample() const { return cursor_; }
+  void set_syntax(Syntax syntax) { cursor_.syntax = syntax; }
+  /// The start of the text that `next` has not given yet. It lasts until `next` is called.
+  Cursor sample();
   /// The cells last until the next call. Returns false at the end.
   bool next(char separator, Record& record);
 
  private:
   void read_more();
+  void fill_window(size_t bytes);
 
   std::string path_;
   std::unique_ptr<Stream> stream_;
@@ -56,6 +66,9 @@ enum class Encoding { bytes, utf16_little, utf16_big, binary };
 
 /// UTF-8 and the one-byte code pages are all `bytes`, since they agree on digits and separators.
 Encoding encoding_of(std::string_view head);
+
+/// Removes the mark from a comment.
+void drop_comment_mark(Record& record, char separator, char mark);
 
 std::string_view trimmed(std::string_view text);
 

@@ -58,16 +58,21 @@ bool labels_totals(std::string_view cell) {
 
 RowParser::RowParser(const Sample& sample, const InputOptions& options, MatrixInfo& info)
     : path_(info.path),
-      separator_(sample.separator),
+      sample_(sample),
       width_(sample.columns.size()),
       filled_width_(sample.filled_columns),
       preamble_(find_preamble(sample, options.text.header, info)),
+      advice_(sample, Records(sample.records).subspan(preamble_.records)),
       skips_missing_(options.skip_missing) {
   const Records rows = Records(sample.records).subspan(preamble_.records);
+  if (rows.empty() && sample.is_whole) return;
   if (rows.empty()) refuse(path_, "has a header but no rows");
   first_line_ = rows.front().line;
   // Bare separators below the header are then rows too.
-  if (skips_missing_) first_line_ = preamble_.records > 0 ? sample.records[preamble_.records - 1].line + 1 : 1;
+  if (skips_missing_) {
+    first_line_ =
+        1 + std::max(sample.shape_line, preamble_.records > 0 ? sample.records[preamble_.records - 1].line : 0);
+  }
   const bool has_word = std::ranges::any_of(preamble_.names, [](const auto& name) { return !plain_number(name); });
   header_is_unlike_rows_ = !preamble_.names.empty() && (has_word || !options.text.header);
 
@@ -95,7 +100,7 @@ RowParser::RowParser(const Sample& sample, const InputOptions& options, MatrixIn
 }
 
 bool RowParser::parse(const Record& record, std::vector<double>& values) {
-  if (record.line < first_line_ || record.is_comment || repeats_header(record)) return false;
+  if (skips_comment(record) || record.line < first_line_ || repeats_header(record)) return false;
   const bool counts_if_bare = skips_missing_ && record.cells.size() >= std::max<size_t>(filled_width_, 2);
   if (record.filled_width() == 0 && !counts_if_bare) {
     // Bare separators between rows may be a row of missing values.
@@ -118,14 +123,25 @@ bool RowParser::parse(const Record& record, std::vector<double>& values) {
 
 void RowParser::finish(int64_t rows, MatrixInfo& info) const {
   if (ids_) ids_->flush();
-  if (totals_line_ != 0) refuse(path_, "line ", totals_line_, ", the last, holds totals; remove it");
-  if (preamble_.stated_rows && *preamble_.stated_rows != rows) {
-    refuse(path_, "is truncated or damaged: its first line announces ", *preamble_.stated_rows, " rows, and there are ",
+  if (totals_line_ != 0 && !sample_.stated_rows)
+    refuse(path_, "line ", totals_line_, ", the last, holds totals; remove it");
+  if (sample_.stated_rows && *sample_.stated_rows != rows) {
+    refuse(path_, "is truncated or damaged: its first line announces ", *sample_.stated_rows, " rows, and there are ",
            rows);
   }
   if (inner_empty_rows_ > 0)
     info.notes.push_back(concat("empty rows are skipped and not counted: ", inner_empty_rows_));
+  if (comments_like_rows_ > 0) {
+    info.notes.push_back(concat("lines that start with # but look like rows are skipped as comments: ",
+                                comments_like_rows_, "; quotes around the first cell make one a row"));
+  }
   if (decimal_ == Decimal::comma) info.layout += ", decimal comma";
+}
+
+bool RowParser::skips_comment(const Record& record) {
+  if (!record.is_comment || sample_.is_row_named_by_mark(record)) return false;
+  comments_like_rows_ += sample_.resembles_row(record) ? 1 : 0;
+  return true;
 }
 
 bool RowParser::repeats_header(const Record& record) const {
@@ -138,12 +154,14 @@ bool RowParser::repeats_header(const Record& record) const {
 void RowParser::require_width(const Record& record) const {
   if (record.cells.size() < filled_width_ || record.filled_width() > width_) {
     const size_t cells = record.cells.size();
-    const char* hint = separator_ == ',' && cells + width_ == 3 ? ". For decimal commas, give --decimal comma" : "";
+    const char* hint =
+        sample_.separator == ',' && cells + width_ == 3 ? ". For decimal commas, give --decimal comma" : "";
     refuse(path_, "line ", record.line, " has ", cells, cells == 1 ? " cell" : " cells", ", but the table has ", width_,
-           " columns; it starts with \"", excerpt(record.cells[0]), "\"", hint);
+           " columns; it starts with \"", excerpt(record.cells[0]), "\"", hint, advice_.about(record));
   }
   for (const size_t column : stay_empty_) {
     if (column >= record.cells.size() || record.cells[column].empty()) continue;
+    require_no_better_layout(record);
     refuse_cell(record, column, "is filled, but that column is empty in the rows above; see --drop-columns");
   }
 }
@@ -160,7 +178,7 @@ double RowParser::number(const Record& record, size_t column) {
   if (decimal_ == Decimal::unknown && readings.point != readings.comma) {
     decimal_ = readings.proves();
     // Semicolons go with decimal commas, and so with points between thousands.
-    const bool doubtful = separator_ == ';' || cell.find(',') != std::string_view::npos;
+    const bool doubtful = sample_.separator == ';' || cell.find(',') != std::string_view::npos;
     if (decimal_ == Decimal::unknown && doubtful) {
       refuse_cell(record, column,
                   concat("could mean ", readings.point.value_or(0), " or ", readings.comma.value_or(0),
@@ -194,10 +212,19 @@ void RowParser::append_list(const Record& record, const Field& field, std::vecto
   }
 }
 
+void RowParser::require_no_better_layout(const Record& record) const {
+  const auto is_named = [](const std::string& name) { return !name.empty(); };
+  const auto filled = std::ssize(record.cells) - std::ranges::count(record.cells, std::string_view());
+  if (std::ranges::count_if(preamble_.names, is_named) > filled) return;  // Every row lacks a value.
+  const std::string advice = advice_.about(record);
+  if (!advice.empty()) refuse(path_, "the cells of line ", record.line, " are not below those of the others", advice);
+}
+
 void RowParser::refuse_value(const Record& record, size_t column, std::string_view cell) const {
   const std::string word = lower_case(cell);
   std::string fault = "is not a number";
   if (cell.empty()) {
+    require_no_better_layout(record);
     fault = "is empty";
   } else if (kind_of(cell) == CellKind::missing) {
     fault = word.find("nan") != std::string::npos ? "is NaN" : is_infinite(cell) ? "is infinite" : "is a missing value";

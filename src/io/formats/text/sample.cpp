@@ -5,6 +5,8 @@
 #include <map>
 #include <span>
 
+#include "io/text.hpp"
+
 namespace flashkmeans::io::text {
 namespace {
 
@@ -14,10 +16,13 @@ constexpr size_t kMostSampledCells = size_t{1} << 19;
 
 bool is_value(CellKind kind) { return kind == CellKind::number || kind == CellKind::list; }
 
-std::vector<SampledRecord> read_records(Cursor text, char separator, size_t most) {
+/// `table` is what is known so far.
+std::vector<SampledRecord> read_records(Cursor text, char separator, size_t most, const Sample& table = {}) {
   std::vector<SampledRecord> records;
   SampledRecord record;
   for (size_t cells = 0; records.size() < most && cells < kMostSampledCells && text.next(separator, record);) {
+    if (record.is_comment && table.is_row_named_by_mark(record)) record.is_comment = false;
+    if (record.is_comment) drop_comment_mark(record, separator, text.syntax.comment_mark);
     if (record.filled_width() == 0) continue;
     if (record.is_comment && !records.empty() && records.back().is_comment) records.pop_back();
     record.kinds.resize(record.cells.size());
@@ -90,7 +95,32 @@ ColumnKind kind_of_column(const std::vector<const SampledRecord*>& rows, size_t 
   return is_text ? ColumnKind::text : ColumnKind::number;
 }
 
+/// The rows that word2vec's first line announces, if the rows are a word and as many values as it says. The word may be
+/// a number, as in embeddings of items or nodes.
+std::optional<int64_t> announced_rows(const Sample& sample) {
+  const auto first = std::ranges::find(sample.records, false, &Record::is_comment);
+  if (sample.separator != kBlanks || sample.columns.size() <= 2 || first == sample.records.end()) return std::nullopt;
+  const std::vector<std::string_view>& cells = first->cells;
+  if (cells.size() != 2 || !std::ranges::all_of(cells, is_whole_number)) return std::nullopt;
+  const auto values = std::ranges::count_if(sample.columns, [](ColumnKind kind) { return kind >= ColumnKind::number; });
+  if (cells[1] != std::to_string(values) && cells[1] != std::to_string(sample.columns.size() - 1)) return std::nullopt;
+  return static_cast<int64_t>(plain_number(cells[0]).value_or(0));
+}
+
 }  // namespace
+
+bool Sample::resembles_row(const Record& comment) const {
+  if (columns.empty() || columns[0] != ColumnKind::text || !declared_names.empty() || !fits(comment)) return false;
+  for (size_t column = 0; column < filled_columns; ++column) {
+    const CellKind kind = kind_of(comment.cells[column]);
+    if (holds_values(column) && !is_value(kind) && kind != CellKind::missing) return false;
+  }
+  return true;
+}
+
+bool Sample::is_row_named_by_mark(const Record& comment) const {
+  return (separator == kBlanks || comment.cells[0].find(' ') == std::string_view::npos) && resembles_row(comment);
+}
 
 bool Sample::counts_up(size_t column, size_t first, size_t least_rows) const {
   double previous = 0;
@@ -118,6 +148,19 @@ Sample take_sample(const Cursor& text, const TextOptions& options) {
   for (size_t column = 0; column < width; ++column) {
     sample.columns.push_back(kind_of_column(rows, column));
     if (sample.columns.back() != ColumnKind::empty) sample.filled_columns = column + 1;
+  }
+  sample.stated_rows = announced_rows(sample);
+  const auto first = [&] { return std::ranges::find(sample.records, false, &Record::is_comment); };
+  const bool starts_with_word = sample.stated_rows ? first()->cells[1] == std::to_string(width - 1)
+                                                   : width > 1 && width == text.syntax.values_after_word + 1;
+  if (starts_with_word) sample.columns[0] = ColumnKind::text;
+  if (width > 0 && sample.columns[0] == ColumnKind::text && std::ranges::any_of(sample.records, &Record::is_comment)) {
+    sample.records = read_records(text, sample.separator, kSampleRecords, sample);
+  }
+  sample.is_whole = text.is_whole && sample.records.size() < kSampleRecords;
+  if (sample.stated_rows) {
+    sample.shape_line = first()->line;
+    sample.records.erase(first());
   }
   return sample;
 }

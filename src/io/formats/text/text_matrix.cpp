@@ -8,6 +8,7 @@
 
 #include "io/formats/formats.hpp"
 #include "io/formats/spill.hpp"
+#include "io/formats/text/arff.hpp"
 #include "io/formats/text/row_parser.hpp"
 #include "io/text.hpp"
 
@@ -132,26 +133,64 @@ Match recognise_text(const Probe& probe, const InputOptions& /*options*/) {
   return plausible ? Match::guess : Match::none;
 }
 
+/// --dims without --dtype says that each row is a word and that many values.
+text::Sample sample_word_vectors(text::TextReader& reader, const InputOptions& options, const std::string& path) {
+  reader.set_syntax({.values_after_word = static_cast<size_t>(options.raw_dims)});
+  TextOptions between_blanks = options.text;
+  between_blanks.separator = text::kBlanks;
+  text::Sample sample = text::take_sample(reader.sample(), between_blanks);
+  if (!sample.records.empty() && std::ssize(sample.columns) != options.raw_dims + 1) {
+    throw Error(ErrorCode::invalid_argument,
+                concat(path, ": its rows are not a word and ", options.raw_dims, " numbers between blanks, as --dims ",
+                       "says of text; a headerless dump needs --dtype too"));
+  }
+  return sample;
+}
+
+std::unique_ptr<Matrix> read_table(text::TextReader& reader, MatrixInfo info, const InputOptions& options) {
+  std::optional<text::Sample> sample = text::take_arff_sample(reader, options.text, info.path);
+  if (sample) {
+    info.layout += "ARFF, ";
+  } else if (options.raw_dims > 0 && !options.raw_type) {
+    sample = sample_word_vectors(reader, options, info.path);
+  } else {
+    sample = text::take_sample(reader.sample(), options.text);
+  }
+  info.layout += concat("separated by ", separator_name(sample->separator));
+  if (!sample->columns.empty()) return std::make_unique<TextMatrix>(std::move(info), reader, *sample, options);
+
+  if (sample->records.empty() && sample->is_whole) return empty_matrix(std::move(info));
+  if (sample->records.empty()) refuse(info.path, "has no rows");
+  const text::Record& last = sample->records.back();
+  const std::string start = concat("line ", last.line, " starts with \"", excerpt(last.cells[0]), "\"");
+  if (sample->records.size() > 1 || !sample->is_whole) {
+    refuse(info.path, "has no rows of numbers: ", start, ", which is not numeric. See --separator");
+  }
+  info.notes.push_back(concat(start, ", which is not numeric, and is taken for a header"));
+  return empty_matrix(std::move(info));
+}
+
 std::unique_ptr<Matrix> open_text(const Probe& probe, const InputOptions& options) {
   text::TextReader reader(probe.file);
   if (reader.sample().rest.starts_with("%%MatrixMarket")) {
     refuse(probe.file->path(), "is a Matrix Market file, which lists entries and not rows; save it as .npy or HDF5");
   }
-  const text::Sample sample = text::take_sample(reader.sample(), options.text);
   MatrixInfo info = describe(probe, "text");
-  if (sample.columns.empty()) {
-    if (sample.records.empty()) refuse(info.path, "has no rows");
-    const text::Record& last = sample.records.back();
-    refuse(info.path, "has no rows of numbers: line ", last.line, " starts with \"", excerpt(last.cells[0]),
-           "\", which is not numeric", sample.records.size() > 1 ? ". See --separator" : "");
-  }
-  info.layout = concat(starts_as_gzip(probe.head) ? "gzip, " : "", "separated by ", separator_name(sample.separator));
+  info.layout = starts_as_gzip(probe.head) ? "gzip, " : "";
   info.files = {probe.file};
-  return std::make_unique<TextMatrix>(std::move(info), reader, sample, options);
+  // A table's title may look like anything, so this counts only if no table is found.
+  const std::optional<std::string> foreign = text::foreign_format(reader.sample());
+  try {
+    auto table = read_table(reader, std::move(info), options);
+    if (!foreign || table->info.rows > 0) return table;
+  } catch (const Error& error) {
+    if (!foreign || error.code() != ErrorCode::invalid_data) throw;
+  }
+  refuse(probe.file->path(), "is ", *foreign);
 }
 
 }  // namespace
 
-Format text_format() { return {"text", recognise_text, open_text, nullptr}; }
+Format text_format() { return {"text", recognise_text, open_text, nullptr, true}; }
 
 }  // namespace flashkmeans::io

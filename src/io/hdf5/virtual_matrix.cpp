@@ -1,4 +1,4 @@
-#include "io/hdf5/mosaic.hpp"
+#include "io/hdf5/virtual_matrix.hpp"
 
 #include <cstring>
 #include <numeric>
@@ -20,9 +20,9 @@ void round_to_float32(std::byte* values, int64_t count) {
   }
 }
 
-class Mosaic final : public Matrix {
+class VirtualMatrix final : public Matrix {
  public:
-  Mosaic(MatrixInfo description, std::vector<Tile> tiles, DType type)
+  VirtualMatrix(MatrixInfo description, std::vector<Tile> tiles, DType type)
       : Matrix(std::move(description)), tiles_(std::move(tiles)), type_(type) {
     info.element = element_of(type);
     std::unordered_set<const Matrix*> seen;
@@ -80,7 +80,51 @@ class Mosaic final : public Matrix {
   std::shared_ptr<Pool<Buffer>> buffers_ = Pool<Buffer>::shared();
 };
 
+class ReshapedMatrix final : public Matrix {
+ public:
+  ReshapedMatrix(std::shared_ptr<const Matrix> source, int64_t first, int64_t rows, int64_t dims)
+      : Matrix(source->info), source_(std::move(source)), first_(first), source_pitch_(pitch_of(source_->info)) {
+    info.preferred_rows = std::clamp<int64_t>(info.preferred_rows * info.dims / dims, 1, rows);
+    info.reads_whole_bands = false;
+    info.overhead_bytes += source_pitch_;
+    info.rows = rows;
+    info.dims = dims;
+  }
+
+  /// Whole rows of the source go straight to `out`, and those at its ends through a buffer.
+  void read(int64_t first, int64_t count, void* out) const override {
+    auto* target = static_cast<std::byte*>(out);
+    const int64_t end = (first + count) * pitch_of(info);
+    for (int64_t at = first * pitch_of(info), bytes = 0; at < end; at += bytes, target += bytes) {
+      const int64_t row = first_ + at / source_pitch_;
+      const int64_t skip = at % source_pitch_;
+      if (const int64_t whole_rows = (end - at) / source_pitch_; skip == 0 && whole_rows > 0) {
+        source_->read(row, whole_rows, target);
+        bytes = whole_rows * source_pitch_;
+      } else {
+        const auto buffer = buffers_->borrow();
+        source_->read(row, 1, buffer->reserve(source_pitch_));
+        bytes = std::min(source_pitch_ - skip, end - at);
+        memcpy(target, buffer->data() + skip, bytes);
+      }
+    }
+  }
+
+ private:
+  static int64_t pitch_of(const MatrixInfo& matrix) { return matrix.dims * matrix.element.size(); }
+
+  std::shared_ptr<const Matrix> source_;
+  int64_t first_;
+  int64_t source_pitch_;
+  std::shared_ptr<Pool<Buffer>> buffers_ = Pool<Buffer>::shared();
+};
+
 }  // namespace
+
+std::unique_ptr<Matrix> reshaped_matrix(std::shared_ptr<const Matrix> source, int64_t first, int64_t rows,
+                                        int64_t dims) {
+  return std::make_unique<ReshapedMatrix>(std::move(source), first, rows, dims);
+}
 
 std::optional<int64_t> first_uncovered_row(const std::vector<Tile>& tiles, int64_t rows, int64_t dims) {
   // Between the ends of tiles the pattern repeats with their strides, so one period of it shows any gap.
@@ -110,8 +154,8 @@ std::optional<int64_t> first_uncovered_row(const std::vector<Tile>& tiles, int64
   return std::nullopt;
 }
 
-std::unique_ptr<Matrix> mosaic_matrix(MatrixInfo info, std::vector<Tile> tiles, DType type) {
-  return std::make_unique<Mosaic>(std::move(info), std::move(tiles), type);
+std::unique_ptr<Matrix> virtual_matrix(MatrixInfo info, std::vector<Tile> tiles, DType type) {
+  return std::make_unique<VirtualMatrix>(std::move(info), std::move(tiles), type);
 }
 
 }  // namespace flashkmeans::io::hdf5

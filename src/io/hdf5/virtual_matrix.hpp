@@ -1,4 +1,4 @@
-// A matrix pieced together from regularly spaced rows and columns of others.
+// Reading a virtual dataset: regularly spaced rows and columns of its sources, pieced together.
 #pragma once
 
 #include <algorithm>
@@ -42,10 +42,14 @@ struct Tile {
   std::vector<ColumnRun> columns;
 };
 
+/// The values of `source` from its row `first` on, in their order, as `rows` rows of `dims`.
+std::unique_ptr<Matrix> reshaped_matrix(std::shared_ptr<const Matrix> source, int64_t first, int64_t rows,
+                                        int64_t dims);
+
 std::optional<int64_t> first_uncovered_row(const std::vector<Tile>& tiles, int64_t rows, int64_t dims);
 
 /// The tiles cover the matrix, later ones over earlier ones. `type` holds all their values, or is float32 and rounds
 /// them.
-std::unique_ptr<Matrix> mosaic_matrix(MatrixInfo info, std::vector<Tile> tiles, DType type);
+std::unique_ptr<Matrix> virtual_matrix(MatrixInfo info, std::vector<Tile> tiles, DType type);
 
 }  // namespace flashkmeans::io::hdf5

@@ -1,0 +1,110 @@
+// word2vec's binary format: a line with the rows and the dimensions, then for each row a word, a blank and float32s.
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "io/formats/formats.hpp"
+#include "io/formats/unpacked.hpp"
+
+namespace flashkmeans::io {
+namespace {
+
+struct ShapeLine {
+  int64_t rows = 0;
+  int64_t dims = 0;
+  size_t bytes = 0;
+};
+
+std::optional<ShapeLine> shape_line_of(std::string_view head) {
+  ShapeLine line;
+  const char* end = head.data() + std::min(head.find('\n'), head.size());
+  const auto rows = std::from_chars(head.data(), end, line.rows);
+  if (rows.ec != std::errc() || rows.ptr == end || *rows.ptr != ' ') return std::nullopt;
+  const auto dims = std::from_chars(rows.ptr + 1, end, line.dims);
+  line.bytes = dims.ptr - head.data() + 1;
+  return dims.ec == std::errc() && dims.ptr == end && line.bytes <= head.size() ? std::optional(line) : std::nullopt;
+}
+
+/// The values without the words.
+class WordVectorStream final : public Stream {
+ public:
+  explicit WordVectorStream(const FilePtr& file) : path_(file->path()), source_(whole_stream(file)) {
+    hold(Probe::kHeadBytes);
+    const std::optional<ShapeLine> line = shape_line_of(window_);
+    if (!line) refuse(path_, "lacks word2vec's first line");
+    shape_ = *line;
+    at_ = shape_.bytes;
+  }
+
+  [[nodiscard]] std::array<int64_t, 2> shape() const { return {shape_.rows, shape_.dims}; }
+
+  void append_to(std::string& out, size_t bytes) override {
+    const size_t row_bytes = shape_.dims * sizeof(float);
+    for (const size_t end = out.size() + bytes; out.size() < end && row_ < shape_.rows; ++row_) {
+      const std::string_view rest = hold(kLongestWord + row_bytes);
+      const size_t blank = rest.substr(0, kLongestWord).find(' ');
+      if (rest.size() < row_bytes + (blank == std::string_view::npos ? kLongestWord : blank + 1)) {
+        refuse(path_, "is truncated: its word2vec header announces ", shape_.rows, " rows, and there are ", row_);
+      }
+      // A line end may follow the values. Inside a word, it shows that the last row was not where it seemed.
+      const size_t start = rest.starts_with('\n') ? 1 : 0;
+      if (blank == std::string_view::npos || rest.find_first_of(std::string_view("\n\0 ", 3), start) != blank) {
+        refuse(path_, "row ", row_, " does not start with a word: this word2vec file is damaged, has a word with a ",
+               "blank above that row, or does not hold float32");
+      }
+      out += rest.substr(blank + 1, row_bytes);
+      at_ += blank + 1 + row_bytes;
+    }
+    if (row_ == shape_.rows && hold(kLongestWord).find_first_not_of("\r\n") != std::string_view::npos) {
+      refuse(path_, "is longer than the ", shape_.rows, " rows that its word2vec header announces");
+    }
+  }
+
+ private:
+  static constexpr size_t kLongestWord = size_t{1} << 14;
+
+  /// At least `bytes` of what follows, unless the file ends first.
+  std::string_view hold(size_t bytes) {
+    if (window_.size() - at_ < bytes) {
+      window_.erase(0, std::exchange(at_, 0));
+      source_->fill(window_, 16 * bytes);
+    }
+    return std::string_view(window_).substr(at_);
+  }
+
+  std::string path_;
+  std::unique_ptr<Stream> source_;
+  std::string window_;
+  size_t at_ = 0;
+  ShapeLine shape_;
+  int64_t row_ = 0;
+};
+
+/// The text form has the same first line, but next to no control characters.
+Match recognise_word2vec(const Probe& probe, const InputOptions& /*options*/) {
+  std::string head;
+  try {
+    whole_stream(probe.file)->fill(head, Probe::kHeadBytes);
+  } catch (const Error&) {
+    return Match::none;  // The text reader names the damage.
+  }
+  const auto controls = std::ranges::count_if(head, [](unsigned char c) { return c < ' ' && std::isspace(c) == 0; });
+  const bool is_binary = 100 * controls > std::ssize(head) && !(controls == 1 && head.ends_with('\x1a'));
+  return is_binary && shape_line_of(head) ? Match::content : Match::none;
+}
+
+std::unique_ptr<Matrix> open_word2vec(const Probe& probe, const InputOptions& options) {
+  MatrixInfo info = describe(probe, "word2vec");
+  WordVectorStream values(probe.file);
+  set_shape(info, values.shape(), Role::rows);
+  info.element = {Scalar::f32};
+  info.layout = concat(starts_as_gzip(probe.head) ? "gzip, " : "", "rows that start with their word");
+  info.files = {probe.file};
+  return unpacked_matrix(std::move(info), values, Order::row_major, options);
+}
+
+}  // namespace
+
+Format word2vec_format() { return {"word2vec", recognise_word2vec, open_word2vec, nullptr}; }
+
+}  // namespace flashkmeans::io
