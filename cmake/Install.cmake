@@ -38,7 +38,7 @@ install(EXPORT flashkmeans-shared NAMESPACE flashkmeans:: DESTINATION ${package_
 install(EXPORT flashkmeans-static NAMESPACE flashkmeans:: DESTINATION ${package_folder})
 configure_package_config_file(cmake/flashkmeans-config.cmake.in package/flashkmeans-config.cmake
   INSTALL_DESTINATION ${package_folder})
-write_basic_package_version_file(package/flashkmeans-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(package/flashkmeans-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/package/flashkmeans-config.cmake
   ${PROJECT_BINARY_DIR}/package/flashkmeans-config-version.cmake DESTINATION ${package_folder})
 

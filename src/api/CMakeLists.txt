@@ -6,8 +6,8 @@ flashkmeans_part(quantizers_and_c c_api.cpp quantizers.cpp)
 get_property(objects GLOBAL PROPERTY FLASHKMEANS_OBJECTS)
 add_library(flashkmeans SHARED ${objects})
 add_library(flashkmeans_static STATIC ${objects})
-set_target_properties(flashkmeans PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# The soname does not follow the version: programs that are linked to it must keep running.
+set_target_properties(flashkmeans PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0.1)
 
 foreach(library flashkmeans flashkmeans_static)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME flashkmeans LINKER_LANGUAGE CXX)

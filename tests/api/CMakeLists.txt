@@ -18,6 +18,10 @@ foreach(language c cpp)
 endforeach()
 
 add_test(NAME api.exports COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_exports $<TARGET_FILE:flashkmeans>)
+find_package(Python REQUIRED COMPONENTS Interpreter)
+add_test(NAME api.abi
+  COMMAND ${Python_EXECUTABLE} -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/test_abi.py)
+set_tests_properties(api.abi PROPERTIES ENVIRONMENT FLASHKMEANS_LIBRARY=$<TARGET_FILE:flashkmeans>)
 if(FLASHKMEANS_INSTALL AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   add_test(NAME api.package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_package ${PROJECT_BINARY_DIR})
 endif()
