@@ -19,7 +19,11 @@ std::string position_text(const Checkpoint& state) {
 }  // namespace
 
 Checkpoints::Checkpoints(const Arguments& arguments, bool writes, const Console& console)
-    : path_(io::checkpoint_path_for(arguments.output)), resume_(arguments.resume), writes_(writes), console_(console) {
+    : path_(io::checkpoint_path_for(arguments.output)),
+      result_path_(arguments.output),
+      resume_(arguments.resume),
+      writes_(writes),
+      console_(console) {
   if (exists(path_) && (resume_ || writes_)) {
     try {
       earlier_ = io::read_checkpoint(path_);
@@ -45,7 +49,7 @@ void Checkpoints::prepare_blank() {
   const Interrupts::Hold hold;
   blank_.reset();
   if (earlier_ && io::holds_progress(earlier_->state)) return announce(hold, earlier_->state);
-  io::write_checkpoint(blank_.emplace(path_), job_, {});
+  io::write_checkpoint(blank_.emplace(path_, result_path_), job_, {});
   hold.set_rescue([this] {
     if (blank_) blank_->commit();
   });
@@ -88,7 +92,7 @@ void Checkpoints::save(const Checkpoint& state) {
   if (!writes_ || would_lose_progress(state)) return;
   const Interrupts::Hold hold;
   blank_.reset();
-  io::StagedFile file(path_);
+  io::StagedFile file(path_, result_path_);
   io::write_checkpoint(file, job_, state);
   file.commit();
   saved_ = true;

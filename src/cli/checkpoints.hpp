@@ -35,6 +35,7 @@ class Checkpoints {
   void announce(const Interrupts::Hold& hold, const Checkpoint& state) const;
 
   std::string path_;
+  std::string result_path_;  ///< The checkpoint is as private as the result.
   bool resume_;
   bool writes_;
   const Console& console_;

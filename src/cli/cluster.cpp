@@ -128,7 +128,9 @@ class Clustering {
     };
     ranks_.meet();
     Result result = call_library(options, {.sink = &rows});
-    rows.finish();
+    const std::string leftovers = rows.finish_pages();
+    ranks_.collect(leftovers, std::bind_front(&io::RowWriter::complete, &rows));
+    if (ranks_.leads()) rows.complete(leftovers);
     problem_->verify_unchanged();
     plan_.reset();  // The lists need its memory.
     return result;

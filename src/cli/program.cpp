@@ -1,5 +1,8 @@
 #include "cli/program.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <new>
 
 #include "cli/commands.hpp"
@@ -11,6 +14,13 @@ namespace {
 
 constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
+
+/// A file that is opened later would get the number of a closed stream, and with it all that is printed.
+void fill_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
+}
 
 Arguments parse(int argc, const char* const* argv, Ranks& ranks) {
   try {
@@ -45,6 +55,7 @@ void dispatch(const Arguments& arguments, Ranks& ranks, Console& console) {
 }  // namespace
 
 int run(int argc, const char* const* argv) {
+  fill_closed_streams();
   Console console;
   Ranks ranks;
   const Interrupts interrupts(console);

@@ -49,8 +49,8 @@ Launch find_launch() {
 
 mpi::World* start_mpi() {
   // Open MPI's own plug-ins need its symbols to be global.
-  const io::ModuleEntry start = io::load_module(kModule, "flashkmeans_mpi_start_1", RTLD_NOW | RTLD_GLOBAL);
-  if (start.function != nullptr) return reinterpret_cast<decltype(&flashkmeans_mpi_start_1)>(start.function)();
+  const io::ModuleEntry start = io::load_module(kModule, "flashkmeans_mpi_start_2", RTLD_NOW | RTLD_GLOBAL);
+  if (start.function != nullptr) return reinterpret_cast<decltype(&flashkmeans_mpi_start_2)>(start.function)();
   const std::string cause = start.failure.empty()
                                 ? concat("this flashkmeans was built without MPI (there is no ", kModule, ")")
                                 : concat("MPI cannot be loaded (", start.failure, ")");
@@ -99,6 +99,12 @@ Ranks::Values Ranks::meet(const Values& values) {
   exchange(*world_, message, std::numeric_limits<double>::infinity());
   if (message.complaint != 0) throw PeerFailure{static_cast<int>(message.complaint % kStatuses)};
   return message.values;
+}
+
+void Ranks::collect(std::string_view own, const std::function<void(std::string_view)>& take) {
+  meet();  // A rank that has failed would never send.
+  if (!leads()) return world_->send_to_first(own);
+  for (int other = 1; other < size(); ++other) take(world_->receive(other));
 }
 
 int Ranks::fail(int status, const std::string& message, bool knows_cause, const Console& console) {

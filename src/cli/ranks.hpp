@@ -3,8 +3,10 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "cli/console.hpp"
 #include "mpi/world.hpp"
@@ -34,6 +36,8 @@ class Ranks {
   /// Waits for all ranks and returns the maxima of their values. Throws `PeerFailure` if one came to `fail` instead.
   /// A signal that any rank has got becomes everyone's.
   Values meet(const Values& values = {});
+  /// All ranks call it. On the leader, `take` gets the message of each other rank in turn.
+  void collect(std::string_view own, const std::function<void(std::string_view)>& take);
 
   /// Ends the job after a failure here, and returns the exit status. Of all ranks that fail, one prints its message;
   /// one that knows the cause is preferred.

@@ -45,6 +45,20 @@ class MpiWorld final : public World {
     return true;
   }
 
+  void send_to_first(std::string_view message) override {
+    MPI_Ssend(message.data(), static_cast<int>(message.size()), MPI_BYTE, 0, 0, MPI_COMM_WORLD);
+  }
+
+  [[nodiscard]] std::string receive(int rank) override {
+    MPI_Status status;
+    MPI_Probe(rank, 0, MPI_COMM_WORLD, &status);
+    int bytes = 0;
+    MPI_Get_count(&status, MPI_BYTE, &bytes);
+    std::string message(bytes, '\0');
+    MPI_Recv(message.data(), bytes, MPI_BYTE, rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    return message;
+  }
+
   void abort(int status) override { MPI_Abort(MPI_COMM_WORLD, status); }
 
  private:
@@ -65,4 +79,4 @@ class MpiWorld final : public World {
 }  // namespace
 }  // namespace flashkmeans::mpi
 
-flashkmeans::mpi::World* flashkmeans_mpi_start_1() { return new flashkmeans::mpi::MpiWorld(); }
+flashkmeans::mpi::World* flashkmeans_mpi_start_2() { return new flashkmeans::mpi::MpiWorld(); }

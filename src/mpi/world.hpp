@@ -4,6 +4,8 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
+#include <string_view>
 
 #include "flashkmeans/export.h"
 #include "flashkmeans/resources.hpp"
@@ -26,6 +28,9 @@ class World {
   /// Replaces `values` with their maxima over all ranks, apart from the traffic of `communicator`. If that takes longer
   /// than `seconds` it returns false, and the caller must abort.
   virtual bool maximum(std::span<int64_t> values, double seconds) = 0;
+  /// Returns once `receive` on the first rank has taken the message, which is shorter than 2 GiB.
+  virtual void send_to_first(std::string_view message) = 0;
+  [[nodiscard]] virtual std::string receive(int rank) = 0;
   /// Ends every rank.
   virtual void abort(int status) = 0;
 };
@@ -33,4 +38,4 @@ class World {
 }  // namespace flashkmeans::mpi
 
 /// Starts MPI. The number in the name changes whenever `World` does.
-extern "C" FLASHKMEANS_API flashkmeans::mpi::World* flashkmeans_mpi_start_1();
+extern "C" FLASHKMEANS_API flashkmeans::mpi::World* flashkmeans_mpi_start_2();

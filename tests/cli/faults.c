@@ -6,6 +6,8 @@
 //   FAULT_RANK           ...on this Open MPI rank, if it is set
 //   FAULT_CALL           pread or pwrite
 //   FAULT_ERRNO          the error; without one the call creates the file "stalled" and never returns
+//   WRITE_LOG            each write to FAULT_FILE adds its rank, offset and size to this file
+//   MANDATORY_LOCKS      if set, a write to a range that another descriptor has locked fails, as on SMB
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -45,6 +47,20 @@ static bool fails(const char* call, int descriptor) {
   return true;
 }
 
+static void log_write(int descriptor, off_t offset, size_t bytes) {
+  if (*setting("WRITE_LOG") == 0 || !path_ends_with(descriptor, setting("FAULT_FILE"))) return;
+  const int log = open(setting("WRITE_LOG"), O_WRONLY | O_CREAT | O_APPEND, 0600);
+  dprintf(log, "%d %ld %zu\n", number("OMPI_COMM_WORLD_RANK"), offset, bytes);
+  close(log);
+}
+
+static bool is_locked(int descriptor, off_t offset, size_t bytes) {
+  struct flock range = {.l_type = F_WRLCK, .l_start = offset, .l_len = (off_t)bytes};
+  if (*setting("MANDATORY_LOCKS") == 0 || bytes == 0 || fcntl(descriptor, F_OFD_GETLK, &range) != 0) return false;
+  errno = EACCES;
+  return range.l_type != F_UNLCK;
+}
+
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the C library's names are reserved.
 ssize_t pread(int descriptor, void* out, size_t bytes, off_t offset) {
   ssize_t (*real)(int, void*, size_t, off_t) = dlsym(RTLD_NEXT, "pread");
@@ -54,7 +70,9 @@ ssize_t pread(int descriptor, void* out, size_t bytes, off_t offset) {
 
 ssize_t pwrite(int descriptor, const void* data, size_t bytes, off_t offset) {
   ssize_t (*real)(int, const void*, size_t, off_t) = dlsym(RTLD_NEXT, "pwrite");
-  return fails("pwrite", descriptor) ? -1 : real(descriptor, data, bytes, offset);
+  log_write(descriptor, offset, bytes);
+  return fails("pwrite", descriptor) || is_locked(descriptor, offset, bytes) ? -1
+                                                                             : real(descriptor, data, bytes, offset);
 }
 
 ssize_t pread64(int descriptor, void* out, size_t bytes, off_t offset) __attribute__((alias("pread")));

@@ -63,6 +63,22 @@ def test_ranks_give_one_result_with_the_same_bits(rows):
 
 
 @needs_mpi
+def test_no_page_of_the_result_has_two_writers():
+    """NFS would send back both machines' copies of the page, and the later would undo the earlier."""
+    save("in.h5", np.random.default_rng(0).normal(size=(150_001, 9)))
+    words = (*FIT, "-k", 5, "--max-iter", 1, "--distances", "--lists", "--block-rows", 3000)
+    run(*words)
+    alone = load()
+    run(*words, launcher=ranks(3), env={**faults(slow_ms=0, file="out.h5.partial"), "WRITE_LOG": "writes"})
+    assert_same(load(), alone, "distances", "order", "preview/rows", "preview/labels")
+    pages = [set(), set(), set()]
+    for rank, offset, size in np.loadtxt("writes", "i8"):
+        pages[rank] |= set(range(offset >> 16, (offset + size - 1 >> 16) + 1))
+    assert all(pages)
+    assert sum(map(len, pages)) == len(set.union(*pages))
+
+
+@needs_mpi
 def test_assign_with_more_ranks_than_rows(rows):
     words = ("assign", save("two.h5", rows[[5, 2]]), "--centroids", save("c.h5", rows[:7]), "-o", "out.h5")
     assert run(*words, launcher=ranks(3)).stdout.count("Assigned") == 1

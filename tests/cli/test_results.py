@@ -203,10 +203,25 @@ def test_a_damaged_result_is_refused(name, shape):
     assert "bad.h5: " in run("report", "bad.h5", "-o", "page.html", status=1).stderr
 
 
-def test_version_1_files_still_open_and_resume():
+def save_fixture_rows():
     """The fixtures are never made again: they stand for the files that users have."""
     index = np.arange(300)[:, None]
     save("in.h5", (index * index * [7, 11, 13] % 251).astype("u1"))
+
+
+@pytest.mark.parametrize("kind", ["product", "residual"])
+def test_version_1_quantizers_still_encode_alike(kind):
+    save_fixture_rows()
+    fixture = FIXTURES / f"{kind}-quantizer-v1.h5"
+    run("quantize", "in.h5", "--quantizer", fixture, "-o", "out.h5")
+    old, new = load(fixture), load()
+    assert new["kind"] == kind
+    assert np.array_equal(new["codebooks"], old["codebooks"])
+    assert np.array_equal(new["codes"], old["codes"])
+
+
+def test_version_1_files_still_open_and_resume():
+    save_fixture_rows()
     old = load(FIXTURES / "result-v1.h5")
     shutil.copy(FIXTURES / "checkpoint-v1.h5", CHECKPOINT)
     assert "resuming from iteration 2" in run(*FIT, "-k", 6, "--tol", 0, "--resume").stderr

@@ -1,9 +1,13 @@
 // The parts of the program that a run on this machine cannot reach, or not in all their cases.
 #include <gtest/gtest.h>
 
+#include <numeric>
+#include <random>
+
 #include "cli/placement.hpp"
 #include "cli/summary.hpp"
 #include "cli/values.hpp"
+#include "io/result/whole_pages.hpp"
 
 namespace flashkmeans::cli {
 namespace {
@@ -69,6 +73,26 @@ TEST(ClusterSizes, ImbalanceIsOneForEqualClusters) {
   EXPECT_EQ(ClusterSizes(std::vector<int64_t>{5, 5, 5}).imbalance, 1);
   const ClusterSizes skewed(std::vector<int64_t>{0, 8, 0, 0});
   EXPECT_EQ(std::tuple(skewed.smallest, skewed.largest, skewed.empty, skewed.imbalance), std::tuple(0, 8, 3, 4.0));
+}
+
+TEST(WholePages, PiecesInAnyOrderMakeTheFileAndLittleIsLeftOver) {
+  std::mt19937 random(1);
+  std::string content(1'000'000, '\0');
+  std::ranges::generate(content, random);
+  for (const int64_t piece : {1000, 62'500, 200'000}) {
+    const io::StagedFile file(testing::TempDir() + "whole_pages");
+    std::vector<int64_t> order(content.size() / piece);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::shuffle(order, random);
+    constexpr int64_t kStart = 4099;
+    io::WholePageWriter pages(file);
+    for (const int64_t index : order) pages.write(kStart + index * piece, &content[index * piece], piece);
+    EXPECT_LT(pages.leftovers().size(), 2 * io::WholePageWriter::kPageBytes);
+    io::write_leftovers(file, pages.leftovers());
+    std::string written(content.size(), '\0');
+    file.read(kStart, written.data(), std::ssize(written));
+    EXPECT_TRUE(written == content) << piece;
+  }
 }
 
 }  // namespace

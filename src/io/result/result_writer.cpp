@@ -11,7 +11,7 @@ namespace {
 
 /// Writes elements [first, first + values.size()) of the array at `offset`.
 template <class T>
-void put(const WritableFile& file, int64_t offset, int64_t first, std::span<const T> values) {
+void put(auto& file, int64_t offset, int64_t first, std::span<const T> values) {
   file.write(offset + first * int64_t{sizeof(T)}, values.data(), static_cast<int64_t>(values.size_bytes()));
 }
 
@@ -94,8 +94,8 @@ RowWriter::RowWriter(const std::string& path, const RowLayout& layout, const Row
       sample_labels_(sample.numbers().size(), -1) {}
 
 void RowWriter::write(int64_t first, std::span<const int32_t> labels, std::span<const double> distances) {
-  put(file_, layout_.labels, first, labels);
-  if (wants_distances()) put(file_, layout_.distances, first, distances);
+  put(pages_, layout_.labels, first, labels);
+  if (wants_distances()) put(pages_, layout_.distances, first, distances);
   file_.start_flush();
   const int64_t end = sample_.index_from(first + std::ssize(labels));
   for (int64_t index = sample_.index_from(first); index < end; ++index) {
@@ -103,17 +103,16 @@ void RowWriter::write(int64_t first, std::span<const int32_t> labels, std::span<
   }
 }
 
-void RowWriter::finish() {
-  const auto is_ours = [](int32_t label) { return label >= 0; };
-  const auto all = sample_labels_.cbegin();
-  const auto last = sample_labels_.cend();
-  for (auto begin = std::find_if(all, last, is_ours); begin != last;) {
-    const auto end = std::find_if_not(begin, last, is_ours);
-    put(file_, layout_.sample_labels, begin - all, std::span(begin, end));
-    put<double>(file_, layout_.sample_rows, (begin - all) * sample_.dims(), sample_.values(begin - all, end - all));
-    begin = std::find_if(end, last, is_ours);
+std::string RowWriter::finish_pages() {
+  for (int64_t index = 0; index < std::ssize(sample_labels_); ++index) {
+    if (sample_labels_[index] < 0) continue;
+    put<int32_t>(pages_, layout_.sample_labels, index, {&sample_labels_[index], 1});
+    put<double>(pages_, layout_.sample_rows, index * sample_.dims(), sample_.values(index, index + 1));
   }
   file_.flush();
+  return pages_.leftovers();
 }
+
+void RowWriter::complete(std::string_view leftovers) const { write_leftovers(file_, leftovers); }
 
 }  // namespace flashkmeans::io

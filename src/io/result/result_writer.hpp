@@ -9,6 +9,7 @@
 #include "io/result/record.hpp"
 #include "io/result/row_sample.hpp"
 #include "io/result/staged_file.hpp"
+#include "io/result/whole_pages.hpp"
 
 namespace flashkmeans::io {
 
@@ -56,11 +57,16 @@ class RowWriter final : public RowSink {
 
   [[nodiscard]] bool wants_distances() const override { return layout_.distances != 0; }
   void write(int64_t first, std::span<const int32_t> labels, std::span<const double> distances) override;
-  /// Writes this process's part of the sample, and makes all its writes visible to other machines.
-  void finish();
+  /// Adds this process's part of the sample, and makes the pages that it filled visible to other machines. Returns the
+  /// rest, which the process that owns the file must pass to `complete`.
+  [[nodiscard]] std::string finish_pages();
+  void complete(std::string_view leftovers) const;
+  /// Both, for the process that owns the file.
+  void finish() { complete(finish_pages()); }
 
  private:
   WritableFile file_;
+  WholePageWriter pages_{file_};
   RowLayout layout_;
   const RowSample& sample_;
   std::vector<int32_t> sample_labels_;  ///< -1 for other processes' rows.

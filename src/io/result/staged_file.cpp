@@ -39,9 +39,12 @@ std::string follow_link(const std::string& path) {
 
 /// False only if another process has the lock; some file systems have no locks. HDF5's `flock` is a separate lock.
 bool try_lock(int descriptor) {
-  struct flock whole = {};
-  whole.l_type = F_WRLCK;
-  return fcntl(descriptor, F_OFD_SETLK, &whole) == 0 || (errno != EAGAIN && errno != EACCES);
+  // On SMB a lock also blocks our own other descriptors, so it covers one byte that no file reaches.
+  struct flock beyond_the_end = {};
+  beyond_the_end.l_type = F_WRLCK;
+  beyond_the_end.l_start = off_t{1} << 62;
+  beyond_the_end.l_len = 1;
+  return fcntl(descriptor, F_OFD_SETLK, &beyond_the_end) == 0 || (errno != EAGAIN && errno != EACCES);
 }
 
 /// Whether `path` is the open file's one and only name.
@@ -109,18 +112,23 @@ std::string StagedFile::temporary_path_for(const std::string& path) {
   return concat(folder_of(destination), ".", base_name(destination), ".partial");
 }
 
-StagedFile::StagedFile(const std::string& path)
+StagedFile::StagedFile(const std::string& path, const std::string& sibling)
     : WritableFile(path), destination_(follow_link(path)), temporary_(temporary_path_for(path)) {
   struct stat status = {};
   if (base_name(path).empty() || (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode))) {
     throw Error(ErrorCode::io, concat(path, ": cannot write: it is a folder or a device; name a file"));
   }
-  descriptor_ = open(temporary_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+  permissions_ = Permissions::of(path);
+  if (!permissions_) permissions_ = Permissions::of(sibling);
+  constexpr mode_t kPrivate = S_IRUSR | S_IWUSR;
+  descriptor_ =
+      open(temporary_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, permissions_ ? kPrivate : DEFFILEMODE);
   if (descriptor_ < 0) fail(errno);
   // A writer that commits between our open and our lock leaves us holding its finished file.
   if (!try_lock(descriptor_) || !is_only_name(descriptor_, temporary_)) {
     throw Error(ErrorCode::io, concat(path, ": another run is writing it, as ", temporary_));
   }
+  if (permissions_) fchmod(descriptor_, kPrivate);  // In case a killed run left it.
   if (ftruncate(descriptor_, 0) != 0) fail(errno);
   const std::scoped_lock lock(uncommitted().mutex);
   uncommitted().files.insert(this);
@@ -161,6 +169,8 @@ void StagedFile::reserve(int64_t bytes) const {
 
 void StagedFile::commit(Flush first) {
   if (first == Flush::yes) flush();
+  if (auto now = Permissions::of(destination_)) permissions_ = std::move(now);
+  if (permissions_) permissions_->give_to(descriptor_);
   {
     const std::scoped_lock lock(uncommitted().mutex);
     if (!uncommitted().files.contains(this)) fail(ECANCELED);

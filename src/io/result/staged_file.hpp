@@ -2,8 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+
+#include "io/result/permissions.hpp"
 
 namespace flashkmeans::io {
 
@@ -38,8 +41,9 @@ class WritableFile {
 /// what a killed process left is taken over by the next; a lock keeps a second live writer out.
 class StagedFile : public WritableFile {
  public:
-  /// Throws if `path` cannot be created, or is something other than a regular file.
-  explicit StagedFile(const std::string& path);
+  /// Throws if `path` cannot be created, or is something other than a regular file. It gets the permissions of the
+  /// file that it replaces, or else of `sibling`.
+  explicit StagedFile(const std::string& path, const std::string& sibling = {});
   ~StagedFile();
 
   [[nodiscard]] const std::string& temporary_path() const { return temporary_; }
@@ -60,6 +64,7 @@ class StagedFile : public WritableFile {
  private:
   std::string destination_;
   std::string temporary_;
+  std::optional<Permissions> permissions_;
   int64_t appended_ = 0;
 };
 
