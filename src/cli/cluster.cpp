@@ -18,7 +18,8 @@
 namespace flashkmeans::cli {
 namespace {
 
-constexpr int64_t kListMemory = int64_t{512} << 20;
+constexpr int64_t kLeastListMemory = 64 << 10;
+constexpr int64_t kMostListMemory = int64_t{512} << 20;
 
 std::string working_directory() {
   const std::unique_ptr<char, void (*)(void*)> path(getcwd(nullptr, 0), std::free);
@@ -34,7 +35,7 @@ class Clustering {
     claim_files();
     open_inputs();
     require_one_job();
-    const Result result = compute();
+    const Result result = problem_->budget().spend([&] { return compute(); });
     ranks_.meet();
     if (ranks_.leads()) conclude(result);
     ranks_.meet();
@@ -53,10 +54,11 @@ class Clustering {
   }
 
   void open_inputs() {
-    resources_ = place(arguments_.resources, ranks_.seat(), console_);
-    resources_.communicator = ranks_.communicator();
-    plan_.emplace(resources_);
-    problem_.emplace(arguments_, open_rows(arguments_, console_), console_);
+    Resources resources = place(arguments_.resources, ranks_.seat(), console_);
+    resources.communicator = ranks_.communicator();
+    plan_.emplace(resources);  // Refuses a wrong --device before the inputs take their time.
+    problem_.emplace(arguments_, resources, console_);
+    plan_.emplace(problem_->resources());
     for (const io::Input* input : problem_->inputs()) {
       if (destinations_) destinations_->spare(*input);
     }
@@ -139,7 +141,10 @@ class Clustering {
   Result call_library(const Options& options, const Outputs& outputs) {
     const Interrupts::Grace grace;
     try {
-      return fits_ ? plan_->fit(*sample_, options, outputs) : plan_->assign(*sample_, options.start, options, outputs);
+      const Result& result =
+          fits_ ? plan_->fit(*sample_, options, outputs) : plan_->assign(*sample_, options.start, options, outputs);
+      return std::move(
+          const_cast<Result&>(result));  // The plan is not used again, and the budget has no room for a copy.
     } catch (const Error& error) {
       // No rank may end the job before the leader has written the checkpoint.
       if (error.code() == ErrorCode::cancelled || error.code() == ErrorCode::peer_failed) ranks_.meet();
@@ -150,9 +155,15 @@ class Clustering {
     }
   }
 
+  /// What the library has left behind, less the result and two positions for each list.
+  [[nodiscard]] int64_t list_memory(const Result& result) const {
+    const int64_t budget = problem_->resources().host_memory;
+    const int64_t held = result.clusters * (result.dims + 3) * int64_t{sizeof(double)};
+    return budget > 0 ? std::clamp(budget - held, kLeastListMemory, kMostListMemory) : kMostListMemory;
+  }
+
   void conclude(const Result& result) {
-    writer_->write_clusters(result,
-                            resources_.host_memory > 0 ? std::min(resources_.host_memory, kListMemory) : kListMemory);
+    writer_->write_clusters(result, list_memory(result));
     record_.summary = result.problems.front();
     record_.seconds = result.seconds;
     record_.device = result.memory.device;
@@ -191,7 +202,6 @@ class Clustering {
   std::optional<Problem> problem_;
   std::optional<io::RowSample> sample_;
   std::optional<io::ResultWriter> writer_;
-  Resources resources_;
   std::optional<Plan> plan_;
   io::RunRecord record_;
 };

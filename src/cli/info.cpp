@@ -96,24 +96,23 @@ void run_info(const Arguments& arguments, Console& console) {
 
   Arguments data = arguments;
   if (!wants_rows) data.inputs = survey_own_files(arguments.inputs, survey);
+  if (!data.inputs.empty()) survey.files = io::list_contents(data.inputs, data.reading);
+  std::optional<Problem> problem;
   std::unique_ptr<io::Input> rows;
-  if (!data.inputs.empty()) {
-    survey.files = io::list_contents(data.inputs, data.reading);
+  if (plans) {
+    survey.input = &problem.emplace(arguments, arguments.resources, console).rows();
+    survey.plan = problem->budget().spend(
+        [&] { return Plan(problem->resources()).memory_plan(problem->rows(), problem->options()); });
+  } else if (!data.inputs.empty()) {
     try {
       rows = open_rows(data, console);
+      survey.input = rows.get();
     } catch (const Error& error) {
       // Whoever asks what a file holds need not have chosen among its arrays yet.
       const auto offers_a_choice = [](const io::Contents& file) { return file.arrays.size() > 1; };
       if (wants_rows || std::ranges::none_of(survey.files, offers_a_choice)) throw;
       survey.why_no_input = error.what();
     }
-  }
-  survey.input = rows.get();
-
-  std::optional<Problem> problem;
-  if (plans) {
-    problem.emplace(arguments, std::move(rows), console);
-    survey.plan = Plan(arguments.resources).memory_plan(problem->rows(), problem->options());
   }
   console.answer(arguments.json ? survey_json(survey) : survey_text(survey));
 }

@@ -2,9 +2,13 @@
 
 #include <cmath>
 
+#include "cli/destinations.hpp"
 #include "cli/values.hpp"
+#include "io/result/checkpoint.hpp"
 #include "io/result/kind.hpp"
 #include "io/result/result_reader.hpp"
+#include "io/result/row_sample.hpp"
+#include "io/result/whole_pages.hpp"
 
 namespace flashkmeans::cli {
 namespace {
@@ -16,34 +20,29 @@ std::unique_ptr<io::Input> open_noting(std::span<const std::string> paths, const
   return input;
 }
 
-std::unique_ptr<io::Input> open_side(const SideInput& file, io::Role role, const Console& console) {
+std::unique_ptr<io::Input> open_side(const SideInput& file, io::Role role, const Arguments& arguments,
+                                     const Console& console) {
   io::InputOptions options;
   options.role = role;
   options.dataset = file.dataset;
+  options.memory_budget = arguments.resources.host_memory;
   return open_noting({&file.path, 1}, options, console);
 }
 
-std::vector<double> leading_rows(const io::Input& file, int64_t rows) {
-  const int64_t count = rows * file.dims();
-  std::vector<double> values(count);
+void read_leading_rows(const io::Input& file, std::span<double> values) {
+  const int64_t count = std::ssize(values);
   // The stored values go to the end of the buffer, and widen in place.
   void* stored = reinterpret_cast<std::byte*>(values.data() + count) - count * size_of(file.type());
-  file.read(0, rows, stored);
+  file.read(0, count / file.dims(), stored);
   std::ignore = io::convert(io::element_of(file.type()), stored, count, DType::f64, values.data());
-  return values;
 }
 
-std::vector<double> read_start(const io::Input& file, const std::string& path) {
-  constexpr double kLargestValue = 1e100;
-  std::vector<double> values = leading_rows(file, file.rows());
-  const auto bad = std::ranges::find_if_not(values, [](double value) { return std::abs(value) <= kLargestValue; });
-  if (bad != values.end()) {
-    const char* kind = std::isinf(*bad) ? "an infinite value" : "a value that is too large";
-    io::refuse(path, "row ", (bad - values.begin()) / file.dims(), " of the centroids holds ",
-               std::isnan(*bad) ? "NaN" : kind);
-  }
-  return values;
-}
+/// Costs the library as much as any sink.
+class IdleSink final : public RowSink {
+ public:
+  [[nodiscard]] bool wants_distances() const override { return true; }
+  void write(int64_t /*first*/, std::span<const int32_t> /*labels*/, std::span<const double> /*distances*/) override {}
+};
 
 }  // namespace
 
@@ -60,22 +59,27 @@ void check_clustering_flags(const Arguments& arguments) {
   if (arguments.grow) misuse("--grow needs centroids from --init FILE");
 }
 
-Problem::Problem(const Arguments& arguments, std::unique_ptr<io::Input> rows, const Console& console)
-    : rows_(std::move(rows)), options_(arguments.options) {
+Problem::Problem(const Arguments& arguments, Resources resources, const Console& console)
+    : options_(arguments.options), resources_(std::move(resources)) {
   options_.metric = arguments.metric.value_or(Metric::l2);
-  if (!arguments.start.path.empty()) load_start(arguments, console);
+  if (!arguments.start.path.empty()) open_start(arguments, console);
+  rows_ = open_rows(arguments, console);
+  if (start_file_) check_start(arguments.start.path);
   settle_clusters(arguments);
   if (!arguments.weights.path.empty()) {
-    weights_ = open_side(arguments.weights, io::Role::weights, console);
+    weights_ = open_side(arguments.weights, io::Role::weights, arguments, console);
     if (weights_->rows() != rows_->rows()) {
       io::refuse(arguments.weights.path, "it holds ", count_text(weights_->rows(), "weight"), " for ",
                  count_text(rows_->rows(), "row"));
     }
     options_.weights = *weights_;
   }
+  divide_budget(arguments);
+  if (budget_.overdrawn()) refuse_budget(arguments);
+  if (start_file_) load_start(arguments);
 }
 
-void Problem::load_start(const Arguments& arguments, const Console& console) {
+void Problem::open_start(const Arguments& arguments, const Console& console) {
   SideInput file = arguments.start;
   const io::FileKind kind = io::kind_of(file.path);
   if (file.dataset.empty() && (kind == io::FileKind::result || kind == io::FileKind::checkpoint))
@@ -90,17 +94,67 @@ void Problem::load_start(const Arguments& arguments, const Console& console) {
     }
   }
 
-  start_file_ = open_side(file, io::Role::centroids, console);
+  start_file_ = open_side(file, io::Role::centroids, arguments, console);
+}
+
+void Problem::check_start(const std::string& path) {
   if (start_file_->dims() != rows_->dims()) {
-    io::refuse(file.path, "its centroids have ", count_text(start_file_->dims(), "dimension"), ", but the rows have ",
+    io::refuse(path, "its centroids have ", count_text(start_file_->dims(), "dimension"), ", but the rows have ",
                count_text(rows_->dims()));
   }
   if (start_file_->rows() > kMaxClusters) {
-    io::refuse(file.path, "it holds ", count_text(start_file_->rows()), " centroids; the limit is ",
+    io::refuse(path, "it holds ", count_text(start_file_->rows()), " centroids; the limit is ",
                count_text(kMaxClusters), " clusters");
   }
-  start_ = read_start(*start_file_, file.path);
-  options_.start = {.data = start_.data(), .type = DType::f64, .rows = start_file_->rows(), .dims = rows_->dims()};
+  // Unlike a vector's, these zeros take no memory until they are overwritten.
+  start_.reset(static_cast<double*>(std::calloc(start_file_->rows() * rows_->dims(), sizeof(double))));
+  if (!start_) throw std::bad_alloc();
+  options_.start = {.data = start_.get(), .type = DType::f64, .rows = start_file_->rows(), .dims = rows_->dims()};
+}
+
+std::span<double> Problem::start() const {
+  return {start_.get(), static_cast<size_t>(options_.start.rows * options_.start.dims)};
+}
+
+void Problem::load_start(const Arguments& arguments) {
+  constexpr double kLargestValue = 1e100;
+  const std::span<double> values = start();
+  read_leading_rows(*start_file_, values);
+  const auto bad = std::ranges::find_if_not(values, [](double value) { return std::abs(value) <= kLargestValue; });
+  if (bad == values.end()) return;
+  const char* kind = std::isinf(*bad) ? "an infinite value" : "a value that is too large";
+  io::refuse(arguments.start.path, "row ", (bad - values.begin()) / rows_->dims(), " of the centroids holds ",
+             std::isnan(*bad) ? "NaN" : kind);
+}
+
+void Problem::divide_budget(const Arguments& arguments) {
+  budget_ = HostBudget(resources_.host_memory, *rows_);
+  if (start_file_) {
+    budget_.charge("the centroids of " + arguments.start.path,
+                   static_cast<int64_t>(start().size_bytes()) + start_file_->read_overhead_bytes());
+  }
+  budget_.charge("the report, which --preview-rows 0 goes without",
+                 io::RowSample::memory_for(*rows_, arguments.preview_rows));
+  budget_.charge("writing the result", 4 * io::WholePageWriter::kPageBytes);
+  // Also before there is one, so that a budget that starts a run with --resume can continue it.
+  if (arguments.resume || (arguments.command == Command::fit && exists(io::checkpoint_path_for(arguments.output)))) {
+    const int64_t sets = options_.n_init > 1 ? 3 : 2;
+    budget_.charge("the checkpoint", sets * options_.clusters * rows_->dims() * int64_t{sizeof(double)});
+  }
+  resources_.host_memory = budget_.for_library();
+}
+
+/// Only the library knows what it needs, and it says so before it looks at the centroids' values.
+void Problem::refuse_budget(const Arguments& arguments) const {
+  Resources alone = resources_;
+  alone.communicator = nullptr;
+  IdleSink sink;
+  budget_.spend([&] {
+    return arguments.command == Command::assign
+               ? flashkmeans::assign(*rows_, options_.start, options_, alone, {.sink = &sink})
+               : flashkmeans::fit(*rows_, options_, alone, {.sink = &sink});
+  });
+  throw Error(ErrorCode::out_of_memory, "--host-memory is too small");
 }
 
 void Problem::settle_clusters(const Arguments& arguments) {
@@ -130,13 +184,17 @@ void Problem::verify_unchanged() const {
   if (weights_) weights_->verify_unchanged();
 }
 
-uint64_t Problem::first_row_checksum() const { return io::checksum(leading_rows(*rows_, 1)); }
+uint64_t Problem::first_row_checksum() const {
+  std::vector<double> row(rows_->dims());
+  read_leading_rows(*rows_, row);
+  return io::checksum(row);
+}
 
 io::Settings Problem::settings() const {
   return {.clusters = options_.clusters,
           .init = options_.start.rows == options_.clusters ? "file" : name_in(kInits, options_.init),
           .start_rows = options_.start.rows,
-          .start_checksum = io::checksum(start_),
+          .start_checksum = io::checksum(start()),
           .frozen = options_.frozen,
           .max_iter = options_.max_iter,
           .tol = options_.tol,

@@ -1,11 +1,14 @@
 // The opened inputs of a run, and the library options that go with them.
 #pragma once
 
+#include <cstdlib>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "cli/arguments.hpp"
 #include "cli/console.hpp"
+#include "cli/host_budget.hpp"
 #include "io/input.hpp"
 #include "io/result/record.hpp"
 
@@ -19,8 +22,8 @@ void check_clustering_flags(const Arguments& arguments);
 
 class Problem {
  public:
-  /// Opens the start and the weights, and refuses them unless they fit the rows.
-  Problem(const Arguments& arguments, std::unique_ptr<io::Input> rows, const Console& console);
+  /// Opens the rows, the start and the weights, and refuses them unless they fit each other and the host's budget.
+  Problem(const Arguments& arguments, Resources resources, const Console& console);
   Problem(const Problem&) = delete;
   Problem& operator=(const Problem&) = delete;
 
@@ -31,18 +34,28 @@ class Problem {
   void verify_unchanged() const;
 
   [[nodiscard]] const Options& options() const { return options_; }
+  /// With the library's share of the budget.
+  [[nodiscard]] const Resources& resources() const { return resources_; }
+  [[nodiscard]] const HostBudget& budget() const { return budget_; }
   [[nodiscard]] io::Settings settings() const;
   [[nodiscard]] uint64_t first_row_checksum() const;
 
  private:
-  void load_start(const Arguments& arguments, const Console& console);
+  void open_start(const Arguments& arguments, const Console& console);
+  void check_start(const std::string& path);
   void settle_clusters(const Arguments& arguments);
+  void divide_budget(const Arguments& arguments);
+  [[noreturn]] void refuse_budget(const Arguments& arguments) const;
+  void load_start(const Arguments& arguments);
+  [[nodiscard]] std::span<double> start() const;
 
   std::unique_ptr<io::Input> rows_;
   std::unique_ptr<io::Input> weights_;
   std::unique_ptr<io::Input> start_file_;
-  std::vector<double> start_;
+  std::unique_ptr<double, void (*)(void*)> start_{nullptr, std::free};
   Options options_;
+  Resources resources_;
+  HostBudget budget_;
 };
 
 }  // namespace flashkmeans::cli

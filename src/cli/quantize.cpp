@@ -11,8 +11,6 @@
 namespace flashkmeans::cli {
 namespace {
 
-constexpr int64_t kCodeBufferBytes = 16 << 20;
-
 /// Some adjacent rows of a source.
 class RowRange final : public io::ForwardingSource {
  public:
@@ -41,11 +39,11 @@ io::Codebooks codebooks_for(const Arguments& arguments, int64_t dims) {
   return trained;
 }
 
-void encode_all(Quantizer& quantizer, const RowSource& rows, const io::QuantizerWriter& writer,
+void encode_all(Quantizer& quantizer, const RowSource& rows, const io::QuantizerWriter& writer, int64_t buffer_bytes,
                 ProgressDisplay& display) {
   const int64_t row_bytes = quantizer.shape().codebooks * quantizer.shape().code_bytes();
   const int64_t block_rows =
-      std::max<int64_t>(kCodeBufferBytes / row_bytes / rows.preferred_rows(), 1) * rows.preferred_rows();
+      std::max<int64_t>(buffer_bytes / row_bytes / rows.preferred_rows(), 1) * rows.preferred_rows();
   std::vector<std::byte> codes;
   for (int64_t first = 0; first < rows.rows(); first += block_rows) {
     display.show("encoding", first, rows.rows());
@@ -68,7 +66,13 @@ void run_quantize(const Arguments& arguments, Console& console) {
   destinations.spare(*rows);
 
   const auto [shape, centroids] = codebooks_for(arguments, rows->dims());
-  Quantizer quantizer(shape, place(arguments.resources, {}, console));
+  HostBudget budget(arguments.resources.host_memory, *rows);
+  budget.charge("the codebooks of " + arguments.trained_quantizer, std::ssize(centroids) * int64_t{sizeof(double)});
+  budget.charge("the codes of one chunk", rows->preferred_rows() * shape.codebooks * shape.code_bytes());
+  const int64_t buffer_bytes = budget.take_slice();
+  Resources resources = place(arguments.resources, {}, console);
+  resources.host_memory = budget.for_library();
+  Quantizer quantizer(shape, resources);
   const io::QuantizerWriter writer(file, shape, rows->rows());
   ProgressDisplay display(console, rows->dims() * size_of(rows->type()));
   if (trains) {
@@ -77,11 +81,11 @@ void run_quantize(const Arguments& arguments, Console& console) {
       display.show(progress, options);
       return true;
     };
-    quantizer.train(*rows, options);
+    budget.spend([&] { quantizer.train(*rows, options); });
   } else {
     quantizer.set_centroids(centroids);
   }
-  encode_all(quantizer, *rows, writer, display);
+  budget.spend([&] { encode_all(quantizer, *rows, writer, buffer_bytes, display); });
   rows->verify_unchanged();
   writer.finish(quantizer.centroids(), arguments.command_line);
   destinations.check_output();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -45,5 +46,11 @@ struct InputOptions {
   /// Called for each file, and often while one is unpacked. It throws to stop the opening.
   std::function<void()> check_interrupt = [] {};
 };
+
+/// What all inputs together keep of a budget between reads. A budget of 0 is no stated limit.
+constexpr int64_t budget_slice(int64_t memory_budget) {
+  constexpr int64_t kLargest = int64_t{8} << 20;
+  return memory_budget > 0 ? std::min(kLargest, memory_budget / 16) : kLargest;
+}
 
 }  // namespace flashkmeans::io

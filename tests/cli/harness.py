@@ -15,7 +15,7 @@ TRIGGER = Path("trigger")
 
 FIT = ("fit", "in.h5", "-o", "out.h5")
 # Its budgets make it read in every iteration, so that slow reads make it last on any device.
-BUDGETS = ("--host-memory", "16M", "--device-memory", "12M", "--threads", 1)
+BUDGETS = ("--host-memory", "20M", "--device-memory", "12M", "--threads", 1)
 SLOW_FIT = (*FIT, "-k", 8, "--tol", 0, "--max-iter", 15, *BUDGETS)
 
 started = []

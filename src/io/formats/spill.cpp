@@ -11,13 +11,12 @@
 #include <system_error>
 #include <utility>
 
+#include "io/options.hpp"
 #include "io/process_locks.hpp"
 #include "io/text.hpp"
 
 namespace flashkmeans::io {
 namespace {
-
-constexpr int64_t kMostMemory = int64_t{8} << 20;
 
 /// /var/tmp comes first because /tmp is often held in memory.
 std::string temporary_folder() {
@@ -101,9 +100,7 @@ class Spill::Store {
 };
 
 Spill::Spill(std::string source, int64_t memory_budget)
-    : source_(std::move(source)),
-      memory_limit_(memory_budget > 0 ? std::min(kMostMemory, memory_budget / 16) : kMostMemory),
-      store_(Store::shared()) {}
+    : source_(std::move(source)), memory_limit_(budget_slice(memory_budget)), store_(Store::shared()) {}
 
 void Spill::append(std::string_view bytes) {
   const int64_t count = std::ssize(bytes);

@@ -7,12 +7,25 @@
 #include "io/element.hpp"
 
 namespace flashkmeans::io {
+namespace {
+
+int64_t sample_size(const RowSource& source, int64_t most) {
+  constexpr int64_t kValuesForEachRow = 128;
+  const int64_t fitting = std::max<int64_t>(most * kValuesForEachRow / source.dims(), 16);
+  return std::min({most, fitting, source.rows()});
+}
+
+}  // namespace
+
+int64_t RowSample::memory_for(const RowSource& source, int64_t most) {
+  constexpr int64_t kBookkeeping = sizeof(int64_t) + sizeof(int32_t) + 1;
+  return sample_size(source, most) * (source.dims() * size_of(source.type()) + kBookkeeping);
+}
 
 RowSample::RowSample(const RowSource& source, int64_t most)
     : ForwardingSource(source), row_bytes_(source.dims() * size_of(source.type())) {
-  constexpr int64_t kValuesForEachRow = 128;
-  const int64_t fitting = std::max<int64_t>(most * kValuesForEachRow / source.dims(), 16);
-  const int64_t count = std::min({most, fitting, source.rows()});
+  const int64_t count = sample_size(source, most);
+  numbers_.reserve(count);
   // One row at random from each stretch, so that periodic data cannot line up with the sample.
   for (int64_t index = 0; index < count; ++index) {
     const int64_t begin = index * source.rows() / count;

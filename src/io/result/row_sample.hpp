@@ -16,6 +16,8 @@ class RowSample final : public ForwardingSource {
  public:
   /// Wide rows make the sample smaller than `most`.
   RowSample(const RowSource& source, int64_t most);
+  /// What a sample and its labels take.
+  static int64_t memory_for(const RowSource& source, int64_t most);
 
   void read(int64_t first, int64_t count, void* out) const override;
 
