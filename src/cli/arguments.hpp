@@ -27,6 +27,13 @@ struct Exports {
   std::string centroids;
   std::string labels;
   std::string distances;
+
+  /// Those that were asked for.
+  [[nodiscard]] std::vector<std::string> paths() const {
+    std::vector<std::string> all = {centroids, labels, distances};
+    std::erase(all, "");
+    return all;
+  }
 };
 
 struct Arguments {
@@ -41,11 +48,12 @@ struct Arguments {
 
   Options options;
   std::optional<Metric> metric;  ///< Takes the place of `options.metric`; `assign` has another default.
+  double sample_percent = 0;     ///< Takes the place of `options.sample`.
   bool grow = false;
   bool resume = false;
   Resources resources;
 
-  std::string output;
+  std::string output;  ///< `assign` needs none if it exports.
   bool force = false;
   bool distances = false;
   bool lists = false;

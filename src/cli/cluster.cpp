@@ -45,9 +45,10 @@ class Clustering {
   /// What needs no input comes first, since opening one can take long.
   void claim_files() {
     check_clustering_flags(arguments_);
+    path_ = result_path_for(arguments_);
     if (ranks_.leads()) {
       destinations_.emplace(arguments_, io::FileKind::result, console_);
-      file_.emplace(arguments_.output);
+      file_.emplace(path_);
     }
     if (fits_) checkpoints_.emplace(arguments_, ranks_.leads(), console_);
     ranks_.meet();
@@ -77,8 +78,8 @@ class Clustering {
 
   /// Ranks that were given different jobs would hang, or add up sums that do not belong together.
   void require_one_job() {
-    std::string job = concat(record_.command, record_.rows, " ", record_.dims, " ", arguments_.output, " ",
-                             arguments_.preview_rows, arguments_.resume ? " resume" : "");
+    std::string job = concat(record_.command, record_.rows, " ", record_.dims, " ", path_, " ", arguments_.preview_rows,
+                             arguments_.resume ? " resume" : "");
     io::for_each_setting(
         [&](const char* name, const char* /*flag*/, auto member) { job += concat(name, record_.settings.*member); });
     const auto hash = static_cast<int64_t>(std::hash<std::string>()(job));
@@ -97,8 +98,8 @@ class Clustering {
       at = writer_.emplace(*file_, record_, io::ResultParts{distances, arguments_.lists}, *sample_).layout();
     }
     const Ranks::Values shared = ranks_.meet({at.labels, at.distances, at.sample_rows, at.sample_labels});
-    if (!exists(io::StagedFile::temporary_path_for(arguments_.output))) {
-      io::refuse(arguments_.output, "its folder must be on a file system that all ranks share");
+    if (!exists(io::StagedFile::temporary_path_for(path_))) {
+      io::refuse(path_, "its folder must be on a file system that all ranks share");
     }
     return {shared[0], shared[1], shared[2], shared[3]};
   }
@@ -122,7 +123,7 @@ class Clustering {
     }
     record_.resumed = options.resume != nullptr;
 
-    io::RowWriter rows(arguments_.output, lay_out_result(), *sample_);
+    io::RowWriter rows(path_, lay_out_result(), *sample_);
     ProgressDisplay display(console_, record_.dims * size_of(sample_->type()), ranks_.size());
     options.on_progress = [&](const Progress& progress) {
       display.show(progress, options);
@@ -171,11 +172,13 @@ class Clustering {
     if (fits_ && sizes.empty > 0) console_.warn(explain_empty_clusters(problem_->rows(), record_, sizes));
     record_.total_seconds = console_.elapsed();
     writer_->finish(record_);
-    commit();
+    const bool keeps_result = !arguments_.output.empty();
+    if (keeps_result) commit();
 
-    std::vector<std::string> written = write_exports(arguments_.output, arguments_.exports);
+    std::vector<std::string> written =
+        write_exports(keeps_result ? path_ : file_->temporary_path(), arguments_.exports);
     if (arguments_.json) return console_.answer(run_json({arguments_.output, record_, sizes}, result.memory));
-    written.insert(written.begin(), arguments_.output);
+    if (keeps_result) written.insert(written.begin(), arguments_.output);
     record_.device = describe_device(record_.device);
     Facts facts = outcome_facts(record_, sizes);
     facts.push_back({"written", joined(written, ", ")});
@@ -195,6 +198,7 @@ class Clustering {
   Ranks& ranks_;
   const Console& console_;
   bool fits_;
+  std::string path_;
 
   std::optional<Destinations> destinations_;
   std::optional<io::StagedFile> file_;

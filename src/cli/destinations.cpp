@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <filesystem>
+
 #include "cli/values.hpp"
 #include "io/export/export.hpp"
 #include "io/result/checkpoint.hpp"
@@ -37,6 +39,15 @@ bool suggests_another_format(const std::string& path) {
 bool exists(const std::string& path) {
   struct stat status = {};
   return lstat(path.c_str(), &status) == 0;
+}
+
+std::string result_path_for(const Arguments& arguments) {
+  if (!arguments.output.empty()) return arguments.output;
+  const std::string first = arguments.exports.paths().front();
+  // A path with a {stem} stands for many, whose folders need not exist yet.
+  std::filesystem::path folder = io::folder_of(first.substr(0, first.find('{')));
+  while (folder.has_relative_path() && !exists(folder)) folder = folder.parent_path();
+  return folder / concat("result-", std::hash<std::string>()(first), ".h5");
 }
 
 Destinations::Destinations(const Arguments& arguments, io::FileKind kind, const Console& console)

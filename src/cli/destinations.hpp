@@ -31,6 +31,9 @@ class Destinations {
   std::vector<std::string> paths_;
 };
 
+/// The output. Without one, the result is only a step towards the exports, and is staged beside the first.
+std::string result_path_for(const Arguments& arguments);
+
 bool exists(const std::string& path);
 
 }  // namespace flashkmeans::cli

@@ -92,7 +92,13 @@ Flag tol(Arguments& a) {
               1e100);
 }
 Flag sample(Arguments& a) {
-  return count("--sample", "Train on N seeded rows, then label all", a.options.sample, 1, io::kMaxRows);
+  return {"--sample", "N", "Train on N seeded rows, or on a share such as 10%, then label all", [&a](Text text) {
+            if (text.ends_with('%')) {
+              a.sample_percent = parse_percent(text);
+            } else {
+              a.options.sample = parse_count(text, 1, io::kMaxRows);
+            }
+          }};
 }
 Flag weights(Arguments& a) { return word("--weights", "FILE", "One weight for each row", a.weights.path); }
 Flag weights_dataset(Arguments& a) {
@@ -179,10 +185,9 @@ constexpr const char* kCentroidFormats = "Write the centroids to .npy, .csv, .ts
 constexpr const char* kLabelFormats = "Write the labels to .npy, .csv or .tsv";
 constexpr const char* kDistanceFormats = "Write the squared distances to .npy, .csv or .tsv";
 
-FlagGroup results(Arguments& a) {
+FlagGroup results(Arguments& a, Flag file) {
   return {"Output",
-          {output(a, "The result, in HDF5"),
-           toggle("--distances", "Also keep each row's squared distance to its centroid", a.distances),
+          {std::move(file), toggle("--distances", "Also keep each row's squared distance to its centroid", a.distances),
            toggle("--lists", "Also keep the rows grouped by cluster (IVF lists)", a.lists),
            count("--preview-rows", "Most input rows kept for the report [4000]", a.preview_rows, 0, 100'000),
            word("--export-centroids", "FILE", kCentroidFormats, a.exports.centroids),
@@ -199,7 +204,8 @@ CommandSpec fit(Arguments& a) {
           "fit",
           "Cluster the rows of one or more files",
           Operands::inputs,
-          {clustering(a), results(a), reading(a), hardware(a), std::move(long_runs), tuning(a)},
+          {clustering(a), results(a, output(a, "The result, in HDF5")), reading(a), hardware(a), std::move(long_runs),
+           tuning(a)},
           {"flashkmeans fit sift.h5 -k 4096 -o result.h5",
            "flashkmeans fit shards/ -k 65536 --sample 2e7 -o ivf.h5 --lists --export-centroids ivf.fvecs",
            "flashkmeans fit huge.u8bin -k 1024 --host-memory 8G -o result.h5 --resume",
@@ -216,8 +222,10 @@ CommandSpec assign(Arguments& a) {
           "assign",
           "Label rows with their nearest centroid",
           Operands::inputs,
-          {std::move(own), results(a), reading(a), hardware(a), tuning(a)},
-          {"flashkmeans assign new.npy --centroids result.h5 -o labels.h5 --export-labels labels.npy"}};
+          {std::move(own),
+           results(a, word("-o,--output", "FILE", "The result, in HDF5; optional with an export", a.output)),
+           reading(a), hardware(a), tuning(a)},
+          {"flashkmeans assign new.npy --centroids result.h5 --export-labels labels.npy"}};
 }
 
 CommandSpec quantize(Arguments& a) {

@@ -43,7 +43,7 @@ Json to_json(const FinishedRun& run) {
             {"iterating", record.seconds.iterating},
             {"labelling", record.seconds.labelling}}},
           {"iteration_seconds", record.seconds.iterations},
-          {"output", run.path}};
+          {"output", run.path.empty() ? Json() : Json(run.path)}};
 }
 
 Json to_json(const std::pair<std::string, io::SavedRun>& checkpoint) {

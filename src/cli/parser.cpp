@@ -123,6 +123,7 @@ void parse_flags(const CommandSpec& spec, int argc, const char* const* argv, Arg
       misuse(spec.name, " needs ", split(flag->names, ',').front(), " ", flag->value);
   }
   arguments.command = spec.command;
+  if (spec.command == Command::assign && arguments.output.empty()) arguments.preview_rows = 0;  // There is no report.
 }
 
 }  // namespace

@@ -52,7 +52,15 @@ std::unique_ptr<io::Input> open_rows(const Arguments& arguments, const Console& 
   return open_noting(arguments.inputs, options, console);
 }
 
+int64_t sample_rows(const Arguments& arguments, const RowSource& rows) {
+  if (arguments.sample_percent == 0) return arguments.options.sample;
+  return std::max<int64_t>(std::llround(static_cast<double>(rows.rows()) * arguments.sample_percent / 100), 1);
+}
+
 void check_clustering_flags(const Arguments& arguments) {
+  if (arguments.output.empty() && arguments.exports.paths().empty())
+    misuse("assign needs -o FILE, or an export such as --export-labels FILE");
+  if (arguments.output.empty() && arguments.lists) misuse("--lists are kept in the result, and need -o FILE");
   if (!arguments.start.path.empty()) return;
   if (arguments.options.clusters == 0) misuse("give the number of clusters with -k, or centroids with --init FILE");
   if (arguments.options.frozen > 0) misuse("--frozen needs centroids from --init FILE");
@@ -64,6 +72,7 @@ Problem::Problem(const Arguments& arguments, Resources resources, const Console&
   options_.metric = arguments.metric.value_or(Metric::l2);
   if (!arguments.start.path.empty()) open_start(arguments, console);
   rows_ = open_rows(arguments, console);
+  options_.sample = sample_rows(arguments, *rows_);
   if (start_file_) check_start(arguments.start.path);
   settle_clusters(arguments);
   if (!arguments.weights.path.empty()) {

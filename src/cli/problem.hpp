@@ -17,6 +17,9 @@ namespace flashkmeans::cli {
 /// Opens the rows, and tells the user of the choices that this took.
 std::unique_ptr<io::Input> open_rows(const Arguments& arguments, const Console& console);
 
+/// --sample as a number of rows, also where it gives a share.
+int64_t sample_rows(const Arguments& arguments, const RowSource& rows);
+
 /// Refuses what can be refused without the files.
 void check_clustering_flags(const Arguments& arguments);
 

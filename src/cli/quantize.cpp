@@ -77,6 +77,7 @@ void run_quantize(const Arguments& arguments, Console& console) {
   ProgressDisplay display(console, rows->dims() * size_of(rows->type()));
   if (trains) {
     Options options = arguments.options;
+    options.sample = sample_rows(arguments, *rows);
     options.on_progress = [&](const Progress& progress) {
       display.show(progress, options);
       return true;

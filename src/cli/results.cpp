@@ -9,8 +9,7 @@
 namespace flashkmeans::cli {
 
 std::vector<std::string> write_exports(const std::string& result_path, const Exports& exports) {
-  std::vector<std::string> written = {exports.centroids, exports.labels, exports.distances};
-  std::erase(written, "");
+  std::vector<std::string> written = exports.paths();
   if (written.empty()) return written;
 
   const io::ResultReader result(result_path);

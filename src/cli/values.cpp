@@ -79,6 +79,12 @@ double parse_real(std::string_view text, double least, double most) {
   return *value;
 }
 
+double parse_percent(std::string_view text) {
+  const double value = take_number<double>(text).value_or(0);
+  if (text != "%" || !(value > 0 && value <= 100)) misuse("a share above 0% and up to 100%");
+  return value;
+}
+
 int64_t parse_size(std::string_view text) {
   const auto number = take_number<double>(text);
   const std::string unit = io::lower_case(text);

@@ -51,6 +51,8 @@ std::optional<T> value_in(const Names<T, N>& names, std::string_view name) {
 int64_t parse_count(std::string_view text, int64_t least, int64_t most);
 uint64_t parse_seed(std::string_view text);
 double parse_real(std::string_view text, double least, double most);
+/// "10%" or "0.5%".
+double parse_percent(std::string_view text);
 /// "64M", "1.5G" or "8GiB", all in powers of 1024, or plain bytes.
 int64_t parse_size(std::string_view text);
 

@@ -83,6 +83,8 @@ def test_assign_with_more_ranks_than_rows(rows):
     words = ("assign", save("two.h5", rows[[5, 2]]), "--centroids", save("c.h5", rows[:7]), "-o", "out.h5")
     assert run(*words, launcher=ranks(3)).stdout.count("Assigned") == 1
     assert load()["labels"].tolist() == [5, 2]
+    run(*words[:-2], "--export-labels", "labels.npy", launcher=ranks(3))
+    assert np.load("labels.npy").tolist() == [5, 2]
 
 
 @needs_mpi

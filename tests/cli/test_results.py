@@ -63,6 +63,31 @@ def test_assign_takes_the_centroids_and_the_metric_of_a_result(rows):
     assert np.array_equal(assigned["labels"], load()["labels"][:5])
 
 
+def test_a_cosine_distance_is_two_less_twice_the_cosine(rows):
+    run(*FIT, "-k", 9, "--metric", "cosine", "--distances")
+    result = load()
+    cosines = (rows * result["centroids"][result["labels"]]).sum(1) / np.linalg.norm(rows.astype("f8"), axis=1)
+    assert np.allclose(result["distances"], 2 - 2 * cosines, rtol=0, atol=1e-14)
+
+
+def test_assign_that_only_exports_leaves_no_result(rows):
+    run(*FIT, "-k", 9, "--distances")
+    done = run("assign", "in.h5", "--centroids", "out.h5", "--export-labels", "l.npy", "--export-distances", "d.npy")
+    assert "written   l.npy, d.npy\n" in done.stdout
+    assert np.array_equal(np.load("l.npy"), load()["labels"])
+    assert np.array_equal(np.load("d.npy"), load()["distances"])
+    assert folder() == {"in.h5", "out.h5", "l.npy", "d.npy"}
+
+
+@pytest.mark.parametrize(("share", "count"), [("10%", 200), ("1.33%", 27), ("100%", 2000)])
+def test_a_sample_may_be_a_share_of_the_rows(rows, share, count):
+    for words, name in [((*FIT, "-k", 5), "centroids"), (("quantize", *FIT[1:], "-m", 2, "-k", 5, "-f"), "codebooks")]:
+        run(*words, "--sample", count)
+        expected = load()[name]
+        run(*words, "--sample", share)
+        assert np.array_equal(load()[name], expected)
+
+
 def test_frozen_centroids_stay_and_others_are_added_only_on_request(rows):
     np.save("start.npy", rows[:3])
     assert "--grow" in run(*FIT, "--init", "start.npy", "-k", 5, status=2).stderr
