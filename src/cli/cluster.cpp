@@ -13,6 +13,7 @@
 #include "cli/progress.hpp"
 #include "cli/ranks.hpp"
 #include "cli/values.hpp"
+#include "io/result/distance_tally.hpp"
 #include "io/result/result_writer.hpp"
 
 namespace flashkmeans::cli {
@@ -129,14 +130,26 @@ class Clustering {
       display.show(progress, options);
       return Interrupts::signal() == 0;
     };
+    std::optional<io::DistanceTally> tally;
+    std::optional<io::TallyingSink> tallying;
+    RowSink* sink = &rows;
+    if (arguments_.preview_rows > 0) sink = &tallying.emplace(tally.emplace(options.clusters), rows);
     ranks_.meet();
-    Result result = call_library(options, {.sink = &rows});
+    Result result = call_library(options, {.sink = sink});
     const std::string leftovers = rows.finish_pages();
     ranks_.collect(leftovers, std::bind_front(&io::RowWriter::complete, &rows));
     if (ranks_.leads()) rows.complete(leftovers);
     problem_->verify_unchanged();
     plan_.reset();  // The lists need its memory.
+    if (tally) record_profile(*tally, result);
     return result;
+  }
+
+  void record_profile(io::DistanceTally& tally, const Result& result) {
+    for (int64_t piece = 0; piece < tally.pieces(); ++piece) {
+      ranks_.collect(tally.piece(piece), std::bind_front(&io::DistanceTally::merge, &tally, piece));
+    }
+    if (ranks_.leads()) record_.profile = tally.profile(result.counts);
   }
 
   Result call_library(const Options& options, const Outputs& outputs) {

@@ -5,6 +5,7 @@
 #include "cli/destinations.hpp"
 #include "cli/values.hpp"
 #include "io/result/checkpoint.hpp"
+#include "io/result/distance_tally.hpp"
 #include "io/result/kind.hpp"
 #include "io/result/result_reader.hpp"
 #include "io/result/row_sample.hpp"
@@ -142,8 +143,11 @@ void Problem::divide_budget(const Arguments& arguments) {
     budget_.charge("the centroids of " + arguments.start.path,
                    static_cast<int64_t>(start().size_bytes()) + start_file_->read_overhead_bytes());
   }
-  budget_.charge("the report, which --preview-rows 0 goes without",
-                 io::RowSample::memory_for(*rows_, arguments.preview_rows));
+  if (arguments.preview_rows > 0) {
+    budget_.charge(
+        "the report, which --preview-rows 0 goes without",
+        io::RowSample::memory_for(*rows_, arguments.preview_rows) + io::DistanceTally::memory_for(options_.clusters));
+  }
   budget_.charge("writing the result", 4 * io::WholePageWriter::kPageBytes);
   // Also before there is one, so that a budget that starts a run with --resume can continue it.
   if (arguments.resume || (arguments.command == Command::fit && exists(io::checkpoint_path_for(arguments.output)))) {

@@ -1,4 +1,6 @@
 // The commands that turn a result file into something else.
+#include <numeric>
+
 #include "cli/commands.hpp"
 #include "cli/destinations.hpp"
 #include "cli/summary.hpp"
@@ -49,15 +51,19 @@ void run_report(const Arguments& arguments, const Console& console) {
   run.title = io::base_name(path);
   run.facts = setting_facts(record);
   if (!record.device.empty()) run.facts.push_back({"Device", device_text(record)});
-  run.rows = record.rows;
+  if (record.total_seconds > 0) run.facts.push_back({"Time", time_text(record)});
+  run.rows = std::reduce(result.counts().begin(), result.counts().end());
+  run.trained_rows = record.settings.sample;
   run.dims = record.dims;
   run.metric = value_in(kMetrics, record.settings.metric).value_or(Metric::l2);
   run.summary = record.summary;
-  run.seconds = record.seconds;
   run.counts = result.counts();
+  run.columns = record.columns;
+  run.profile = result.profile();
   run.read_centroids = std::bind_front(&io::ResultReader::read_centroids, &result);
   run.sample = preview.rows;
   run.sample_labels = preview.labels;
+  run.sample_row_numbers = preview.row_numbers;
   report::write(arguments.output, run);
   console.summary(concat("Wrote ", arguments.output, "\n"));
 }

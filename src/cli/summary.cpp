@@ -7,20 +7,6 @@
 namespace flashkmeans::cli {
 namespace {
 
-std::string time_text(const io::RunRecord& record) {
-  const Timings& seconds = record.seconds;
-  std::string text = concat(duration_text(record.total_seconds), ": checking ", duration_text(seconds.checking));
-  if (record.command != "assign") {
-    text += concat(", seeding ", duration_text(seconds.seeding), ", iterating ", duration_text(seconds.iterating));
-    if (std::vector<double> each = seconds.iterations; !each.empty()) {
-      const auto middle = each.begin() + std::ssize(each) / 2;
-      std::ranges::nth_element(each, middle);
-      text += concat(" (", duration_text(*middle), " each)");
-    }
-  }
-  return concat(text, ", labelling ", duration_text(seconds.labelling), record.resumed ? ", since resuming" : "");
-}
-
 /// The number of distinct rows if it is below `enough`. It gives up on a large input.
 std::optional<int64_t> few_distinct_rows(const RowSource& rows, int64_t enough) {
   constexpr int64_t kMostBytes = 256 << 20;
@@ -68,6 +54,20 @@ std::string shape_text(int64_t rows, int64_t dims) { return concat(count_text(ro
 
 std::string device_text(const io::RunRecord& record) {
   return record.device + (record.ranks > 1 ? concat(", ", record.ranks, " ranks") : "");
+}
+
+std::string time_text(const io::RunRecord& record) {
+  const Timings& seconds = record.seconds;
+  std::string text = concat(duration_text(record.total_seconds), ": checking ", duration_text(seconds.checking));
+  if (record.command != "assign") {
+    text += concat(", seeding ", duration_text(seconds.seeding), ", iterating ", duration_text(seconds.iterating));
+    if (std::vector<double> each = seconds.iterations; !each.empty()) {
+      const auto middle = each.begin() + std::ssize(each) / 2;
+      std::ranges::nth_element(each, middle);
+      text += concat(" (", duration_text(*middle), " each)");
+    }
+  }
+  return concat(text, ", labelling ", duration_text(seconds.labelling), record.resumed ? ", since resuming" : "");
 }
 
 std::string headline(const io::RunRecord& record) {

@@ -30,6 +30,7 @@ std::string facts_text(const std::string& heading, const Facts& facts);
 std::string shape_text(int64_t rows, int64_t dims);
 
 std::string device_text(const io::RunRecord& record);
+std::string time_text(const io::RunRecord& record);
 std::string headline(const io::RunRecord& record);
 Facts outcome_facts(const io::RunRecord& record, const ClusterSizes& sizes);
 /// What went into the run.

@@ -14,6 +14,7 @@ namespace {
 
 constexpr double kWidth = 520;
 constexpr double kHeight = 190;
+constexpr double kTallHeight = 452;
 constexpr double kLeft = 56;
 constexpr double kRight = kWidth - 14;
 constexpr double kTop = 10;
@@ -36,23 +37,20 @@ struct Axis {
   double step = 1;
   int steps = 1;
 
-  static Axis covering(double low, double high, double smallest_step) {
-    const double step = round_step(std::max({(high - low) / 5, std::fabs(high) * 1e-7, smallest_step}));
+  static Axis covering(double low, double high, double smallest_step = 1e-300) {
+    const double step = round_step(std::max({(high - low) / 5, std::fabs(high) * 1e-7, high == 0 ? 1 : smallest_step}));
     const double first = std::floor(low / step);
     return {first * step, step, std::max(1, static_cast<int>(std::ceil(high / step) - first))};
   }
   [[nodiscard]] double tick(int index) const { return low + index * step; }
-  [[nodiscard]] double y(double value) const { return kBottom - (value - low) / (step * steps) * (kBottom - kTop); }
+  [[nodiscard]] double along(double value) const { return (value - low) / (step * steps); }
+  [[nodiscard]] double x(double value) const { return std::lerp(kLeft, kRight, along(value)); }
+  [[nodiscard]] double y(double value, double bottom = kBottom) const { return std::lerp(bottom, kTop, along(value)); }
   /// Enough to tell neighbouring ticks apart.
   [[nodiscard]] int digits() const {
     return std::max(3, 1 + static_cast<int>(std::ceil(std::log10(std::max(1.0, std::fabs(tick(steps)) / step)))));
   }
 };
-
-std::string describe(double value, Unit unit, int digits) {
-  if (unit == Unit::share) return percent(value);
-  return unit == Unit::seconds ? duration(value) : compact(value, digits);
-}
 
 std::string svg(std::string_view name, double height, const std::string& body) {
   return fmt::format(R"(<svg viewBox="0 0 {} {}" role="img" aria-label="{}">{}</svg>)", kWidth, height, name, body);
@@ -66,14 +64,34 @@ std::string rule(std::string_view style, double y) {
   return fmt::format(R"(<path class="{}" d="M{} {:.1f}H{}"/>)", style, kLeft, y, kRight);
 }
 
-std::string grid(const Axis& axis, Unit unit) {
+std::string grid(const Axis& axis, double bottom = kBottom) {
   std::string out;
   for (int i = 0; i <= axis.steps; ++i) {
-    const double value = unit == Unit::share ? std::pow(10.0, axis.tick(i)) : axis.tick(i);
-    const double y = axis.y(axis.tick(i));
-    out += rule("grid", y) + label(kLeft - 8, y + 4, "end", describe(value, unit, axis.digits()));
+    const double y = axis.y(axis.tick(i), bottom);
+    out += rule("grid", y) + label(kLeft - 8, y + 4, "end", compact(axis.tick(i), axis.digits()));
   }
   return out;
+}
+
+std::string x_labels(const Axis& axis, double bottom = kBottom) {
+  std::string out;
+  for (int i = 0; i <= axis.steps; ++i) {
+    out += label(axis.x(axis.tick(i)), bottom + 19, "middle", compact(axis.tick(i), axis.digits()));
+  }
+  return out;
+}
+
+std::string column(double x, double width, double top, std::string_view title) {
+  return fmt::format(R"(<rect x="{:.2f}" y="{:.1f}" width="{:.2f}" height="{:.1f}"><title>{}</title></rect>)", x, top,
+                     width, kBottom - top, title);
+}
+
+/// A stroke of no length with round caps, which takes a third of the bytes of a circle.
+std::string speck(double x, double y) { return fmt::format("M{:.1f} {:.1f}h0", x, y); }
+
+std::string specks(size_t count, const std::string& paths) {
+  const double width = std::clamp(170 / std::sqrt(static_cast<double>(count + 1)), 2.6, 6.0);
+  return fmt::format(R"(<g class="specks" stroke-width="{:.1f}">{}</g>)", width, paths);
 }
 
 /// The `mark`-th of `marks` positions that reach evenly from the first of `count` items to the last.
@@ -82,28 +100,22 @@ int64_t spread(int64_t mark, int64_t marks, int64_t count) { return marks > 1 ? 
 struct Mark {
   int64_t iteration = 0;
   double value = 0;
-  double height = 0;
 };
 
-std::vector<Mark> marks_for(std::span<const double> values, Unit unit) {
+std::vector<Mark> marks_for(std::span<const IterationStats> history) {
   std::vector<Mark> marks;
-  const int64_t count = std::min(std::ssize(values), kMostMarks);
+  const int64_t count = std::min(std::ssize(history), kMostMarks);
   for (int64_t i = 0; i < count; ++i) {
-    const int64_t index = spread(i, count, std::ssize(values));
-    const double value = values[static_cast<size_t>(index)];
-    const double height = unit == Unit::share ? std::log10(value) : value;
-    if (std::fabs(height) < 1e300) marks.push_back({index + 1, value, height});
+    const int64_t index = spread(i, count, std::ssize(history));
+    const double value = history[static_cast<size_t>(index)].inertia;
+    if (std::fabs(value) < 1e300) marks.push_back({index + 1, value});
   }
   return marks;
 }
 
-std::string colour_class(int64_t cluster) { return fmt::format("c{}", static_cast<uint64_t>(cluster) % kColours); }
-
 /// Maps the projection to the picture, at the same scale on both axes.
 class Viewport {
  public:
-  static constexpr double kPictureHeight = 452;
-
   explicit Viewport(const Projection& projection) {
     std::array<double, 2> low = {0, 0};
     std::array<double, 2> high = {0, 0};
@@ -115,12 +127,12 @@ class Viewport {
     }
     constexpr double kMargins = 32;
     middle_ = {(low[0] + high[0]) / 2, (low[1] + high[1]) / 2};
-    scale_ = 1 / std::max({(high[0] - low[0]) / (kWidth - kMargins), (high[1] - low[1]) / (kPictureHeight - kMargins),
-                           1e-9});
+    scale_ =
+        1 / std::max({(high[0] - low[0]) / (kWidth - kMargins), (high[1] - low[1]) / (kTallHeight - kMargins), 1e-9});
   }
   [[nodiscard]] double x(const ProjectedPoint& point) const { return kWidth / 2 + (point.x - middle_[0]) * scale_; }
   [[nodiscard]] double y(const ProjectedPoint& point) const {
-    return kPictureHeight / 2 - (point.y - middle_[1]) * scale_;
+    return kTallHeight / 2 - (point.y - middle_[1]) * scale_;
   }
 
  private:
@@ -130,19 +142,20 @@ class Viewport {
 
 }  // namespace
 
-std::string iteration_chart(std::string_view name, std::span<const double> values, Unit unit) {
-  const std::vector<Mark> marks = marks_for(values, unit);
+std::string colour_class(int64_t cluster) { return fmt::format("c{}", static_cast<uint64_t>(cluster) % kColours); }
+
+std::string convergence_chart(std::span<const IterationStats> history) {
+  const std::vector<Mark> marks = marks_for(history);
   if (marks.empty()) return R"(<p class="none">Nothing to draw.</p>)";
-  const auto [lowest, highest] = std::ranges::minmax(marks, {}, &Mark::height);
-  const double smallest_step = unit == Unit::share || highest.height == 0 ? 1 : 1e-300;
-  const Axis axis = Axis::covering(unit == Unit::seconds ? 0 : lowest.height, highest.height, smallest_step);
-  const int64_t last = std::ssize(values);
+  const auto [lowest, highest] = std::ranges::minmax(marks, {}, &Mark::value);
+  const Axis axis = Axis::covering(lowest.value, highest.value);
+  const int64_t last = std::ssize(history);
   const auto x = [&](int64_t iteration) {
     const double along = last > 1 ? static_cast<double>(iteration - 1) / static_cast<double>(last - 1) : 0.5;
     return kLeft + along * (kRight - kLeft);
   };
 
-  std::string out = grid(axis, unit) + label(x(1), kHeight - 5, "middle", "1");
+  std::string out = grid(axis) + label(x(1), kHeight - 5, "middle", "1");
   const auto step = static_cast<int64_t>(round_step(std::max(1.0, static_cast<double>(last) / 8)));
   for (int64_t tick = std::max<int64_t>(2, step); tick <= last; tick += step) {
     out += label(x(tick), kHeight - 5, "middle", compact(static_cast<double>(tick)));
@@ -150,14 +163,53 @@ std::string iteration_chart(std::string_view name, std::span<const double> value
   std::string line;
   std::string dots;
   for (const Mark& mark : marks) {
-    line += fmt::format("{}{:.1f} {:.1f}", line.empty() ? 'M' : 'L', x(mark.iteration), axis.y(mark.height));
+    line += fmt::format("{}{:.1f} {:.1f}", line.empty() ? 'M' : 'L', x(mark.iteration), axis.y(mark.value));
     dots += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.6"><title>Iteration {}: {}</title></circle>)",
-                        x(mark.iteration), axis.y(mark.height), mark.iteration, describe(mark.value, unit, 9));
+                        x(mark.iteration), axis.y(mark.value), mark.iteration, compact(mark.value, 9));
   }
   out +=
       fmt::format(R"(<path class="area" d="{}V{}H{:.1f}Z"/><path class="line" d="{}"/><g class="{}">{}</g>)", line,
                   kBottom, x(marks.front().iteration), line, last <= kMostSeparateMarks ? "dots" : "dots dense", dots);
-  return svg(name, kHeight, out);
+  return svg("Inertia by iteration", kHeight, out);
+}
+
+std::string distance_chart(const Distribution& distances) {
+  constexpr int kBars = 50;
+  const Axis across = Axis::covering(distances.quantile(0), distances.quantile(0.995));
+  const auto edge = [&](int bar) { return std::lerp(across.low, across.tick(across.steps), 1.0 * bar / kBars); };
+  std::array<double, kBars> rows = {};
+  for (int bar = 0; bar < kBars; ++bar)
+    rows[bar] = distances.rows_below(edge(bar + 1)) - distances.rows_below(edge(bar));
+  const Axis up = Axis::covering(0, std::ranges::max(rows), 1);
+
+  std::string out = grid(up) + x_labels(across) + R"(<g class="bars">)";
+  for (int bar = 0; bar < kBars; ++bar) {
+    out += column(across.x(edge(bar)), (kRight - kLeft) / kBars - 1, up.y(rows[bar]),
+                  fmt::format("{} to {}: {} of the rows", compact(edge(bar)), compact(edge(bar + 1)),
+                              percent(rows[bar] / distances.rows())));
+  }
+  out += "</g>";
+  if (const double beyond = distances.rows() - distances.rows_below(edge(kBars)); beyond >= 0.5) {
+    out +=
+        label(kRight, kTop + 14, "end",
+              fmt::format("{} more, up to about {} →", compact(std::round(beyond)), compact(distances.quantile(1), 2)));
+  }
+  return svg("Distances to the centroid", kHeight, out);
+}
+
+std::string shape_chart(std::span<const ClusterShape> clusters) {
+  constexpr double kFloor = kTallHeight - 40;
+  const auto [tightest, widest] = std::ranges::minmax(clusters, {}, &ClusterShape::spread);
+  const Axis up = Axis::covering(tightest.spread, widest.spread);
+  const Axis across =
+      Axis::covering(0, static_cast<double>(std::ranges::max(clusters, {}, &ClusterShape::rows).rows), 1);
+  std::string path;
+  for (const ClusterShape& cluster : clusters)
+    path += speck(across.x(static_cast<double>(cluster.rows)), up.y(cluster.spread, kFloor));
+  return svg("Spread against size", kTallHeight,
+             grid(up, kFloor) + x_labels(across, kFloor) +
+                 label((kLeft + kRight) / 2, kTallHeight - 3, "middle", "rows") +
+                 specks(clusters.size(), fmt::format(R"(<path class="c0" d="{}"/>)", path)));
 }
 
 std::string size_chart(std::span<const int64_t> descending_sizes, double mean) {
@@ -166,15 +218,13 @@ std::string size_chart(std::span<const int64_t> descending_sizes, double mean) {
   const int64_t bars = std::min(clusters, kMostMarks);
   const double pitch = (kRight - kLeft) / static_cast<double>(bars);
   const double gap = bars <= kMostSeparateMarks ? pitch * 0.2 : 0;
-  std::string out = grid(axis, Unit::plain) + R"(<g class="bars">)";
+  std::string out = grid(axis) + R"(<g class="bars">)";
   for (int64_t bar = 0; bar < bars; ++bar) {
     const int64_t rank = spread(bar, bars, clusters);
     const int64_t size = descending_sizes[static_cast<size_t>(rank)];
     const double top = axis.y(static_cast<double>(std::max<int64_t>(0, size)));
-    out +=
-        fmt::format(R"(<rect x="{:.2f}" y="{:.1f}" width="{:.2f}" height="{:.1f}"><title>Rank {}: {}</title></rect>)",
-                    kLeft + static_cast<double>(bar) * pitch + gap / 2, top, pitch - gap + 0.02, kBottom - top,
-                    grouped(rank + 1), counted(size, "row"));
+    out += column(kLeft + static_cast<double>(bar) * pitch + gap / 2, pitch - gap + 0.02, top,
+                  fmt::format("Rank {}: {}", grouped(rank + 1), counted(size, "row")));
   }
   out += "</g>" + rule("mean", axis.y(mean)) + label(kRight, axis.y(mean) - 5, "end", "mean " + compact(mean));
   out += label(kLeft, kHeight - 5, "start", "largest") + label(kRight, kHeight - 5, "end", "smallest");
@@ -183,26 +233,22 @@ std::string size_chart(std::span<const int64_t> descending_sizes, double mean) {
 
 std::string scatter_chart(const Projection& projection, std::span<const int64_t> counts) {
   const Viewport view(projection);
-  // A row is a stroke of no length with round caps, which takes a third of the bytes of a circle.
   std::array<std::string, kColours> strokes;
   for (const ProjectedPoint& row : projection.rows) {
-    strokes[static_cast<uint64_t>(row.cluster) % kColours] += fmt::format("M{:.1f} {:.1f}h0", view.x(row), view.y(row));
+    strokes[static_cast<uint64_t>(row.cluster) % kColours] += speck(view.x(row), view.y(row));
   }
-  const double dot = std::clamp(170 / std::sqrt(static_cast<double>(projection.rows.size() + 1)), 2.6, 6.0);
-  std::string out = fmt::format(R"(<g class="rows" stroke-width="{:.1f}">)", dot);
+  std::string paths;
   for (int64_t colour = 0; colour < std::ssize(strokes); ++colour) {
-    out += fmt::format(R"(<path class="{}" d="{}"/>)", colour_class(colour), strokes[static_cast<size_t>(colour)]);
+    paths += fmt::format(R"(<path class="{}" d="{}"/>)", colour_class(colour), strokes[static_cast<size_t>(colour)]);
   }
-  out += R"(</g><g class="centroids">)";
-  const double radius = std::clamp(36 / std::sqrt(static_cast<double>(projection.centroids.size())), 2.4, 7.0);
+  std::string out = specks(projection.rows.size(), paths) + R"(<g class="centroids">)";
   for (const ProjectedPoint& centroid : projection.centroids) {
-    const int64_t size = counts[static_cast<size_t>(centroid.cluster)];
-    out +=
-        fmt::format(R"(<circle class="{}" cx="{:.1f}" cy="{:.1f}" r="{:.1f}"><title>Cluster {}: {}</title></circle>)",
-                    size > 0 ? colour_class(centroid.cluster) : "empty", view.x(centroid), view.y(centroid), radius,
-                    centroid.cluster, counted(size, "row"));
+    out += fmt::format(R"(<circle class="{}" cx="{:.1f}" cy="{:.1f}" r="9"><title>Cluster {}: {}</title></circle>)",
+                       colour_class(centroid.cluster), view.x(centroid), view.y(centroid), centroid.cluster,
+                       counted(counts[static_cast<size_t>(centroid.cluster)], "row"));
+    out += label(view.x(centroid), view.y(centroid) + 4, "middle", std::to_string(centroid.cluster));
   }
-  return svg("Projection of centroids and rows", Viewport::kPictureHeight, out + "</g>");
+  return svg("Projection of centroids and rows", kTallHeight, out + "</g>");
 }
 
 }  // namespace flashkmeans::report

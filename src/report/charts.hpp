@@ -4,16 +4,25 @@
 #include <cstdint>
 #include <span>
 #include <string>
-#include <string_view>
 
+#include "report/distribution.hpp"
 #include "report/projection.hpp"
 
 namespace flashkmeans::report {
 
-enum class Unit { plain, share, seconds };
+/// The style sheet's class for a cluster.
+[[nodiscard]] std::string colour_class(int64_t cluster);
 
-/// One value for each iteration. Shares are drawn on a logarithmic axis.
-[[nodiscard]] std::string iteration_chart(std::string_view name, std::span<const double> values, Unit unit);
+[[nodiscard]] std::string convergence_chart(std::span<const IterationStats> history);
+
+/// The few farthest rows would squeeze all others into one bar, so it may stop short of them.
+[[nodiscard]] std::string distance_chart(const Distribution& distances);
+
+struct ClusterShape {
+  int64_t rows = 0;
+  double spread = 0;
+};
+[[nodiscard]] std::string shape_chart(std::span<const ClusterShape> clusters);
 
 [[nodiscard]] std::string size_chart(std::span<const int64_t> descending_sizes, double mean);
 

@@ -1,4 +1,4 @@
-// Some centroids and some rows, on the plane in which they vary most.
+// The centroids and some rows, on the plane in which they vary most.
 #pragma once
 
 #include <array>
@@ -21,7 +21,9 @@ struct Projection {
   std::array<double, 2> explained = {};  ///< Each axis's share of the points' variance.
 };
 
-/// The work and the amount read are bounded, whatever the shape.
+/// With more, a plane shows nothing but confetti.
+constexpr int64_t kMostProjectedClusters = 24;
+
 [[nodiscard]] Projection project(const Run& run);
 
 }  // namespace flashkmeans::report

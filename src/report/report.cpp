@@ -3,11 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
+#include <cmath>
 #include <functional>
 
 #include "io/result/staged_file.hpp"
 #include "report/charts.hpp"
+#include "report/cluster_table.hpp"
+#include "report/geometry.hpp"
 #include "report/projection.hpp"
 #include "report/style.hpp"
 #include "report/text.hpp"
@@ -18,9 +20,7 @@ namespace {
 constexpr size_t kMostFacts = 100;
 constexpr size_t kLongestText = 2000;  // A run may name a million shards.
 
-std::string shown(std::string_view text) {
-  return escaped(text.substr(0, kLongestText)) + (text.size() > kLongestText ? "…" : "");
-}
+std::string shown(std::string_view text) { return shortened(text, kLongestText); }
 
 struct Sizes {
   std::vector<int64_t> descending;
@@ -41,10 +41,6 @@ struct Sizes {
     if (sum > 0) imbalance = squares / (sum * mean);
   }
 };
-
-double total(const Timings& seconds) {
-  return seconds.checking + seconds.seeding + seconds.iterating + seconds.labelling;
-}
 
 std::string section(std::string_view id, std::string_view title, std::string_view caption, std::string_view body) {
   return fmt::format("<section id=\"{}\"><h2>{}</h2><p>{}</p>{}</section>\n", id, title, caption, body);
@@ -67,30 +63,40 @@ std::string tile(std::string_view name, std::string_view value, std::string_view
                      warn ? R"( class="warn")" : "", value, note);
 }
 
-std::string tiles(const Run& run, const Sizes& sizes) {
-  const auto rows = static_cast<double>(std::max<int64_t>(1, run.rows));
-  const auto cluster_tile = [&](std::string_view name, int64_t size) {
-    return tile(name, grouped(size), percent(static_cast<double>(size) / rows) + " of the rows");
-  };
-  const std::string pace = run.summary.iterations > 0 && !run.seconds.iterations.empty()
-                               ? duration(run.seconds.iterations.back()) + " last iteration"
-                               : "all phases";
-  return R"(<dl class="tiles">)" +
-         tile("Inertia", compact(run.summary.inertia, 5), compact(run.summary.inertia / rows, 4) + " a row") +
-         cluster_tile("Largest cluster", sizes.descending.front()) +
-         cluster_tile("Smallest cluster", sizes.descending.back()) +
-         tile("Imbalance", fmt::format("{:.2f}", sizes.imbalance), "1.00 is perfectly even") +
-         tile("Empty clusters", grouped(sizes.empty), "of " + grouped(std::ssize(run.counts)), sizes.empty > 0) +
-         tile("Time", duration(total(run.seconds)), pace) + "</dl>\n";
-}
-
 std::string some_of(int64_t some, int64_t all, std::string_view noun) {
   return some == all ? counted(all, noun) : grouped(some) + " of " + counted(all, noun);
 }
 
+/// Nothing for a figure of all rows.
+std::string sample_note(const Run& run, double rows) {
+  const auto sampled = static_cast<int64_t>(rows);
+  return sampled > 0 && sampled < run.rows ? fmt::format(" From a sample of {}.", counted(sampled, "row")) : "";
+}
+
+std::string tiles(const Run& run, const Sizes& sizes, const Distribution& distances) {
+  const auto rows = static_cast<double>(std::max<int64_t>(1, run.rows));
+  std::string out = R"(<dl class="tiles">)" + tile("Inertia", compact(run.summary.inertia, 5),
+                                                   compact(run.summary.inertia / rows, 4) + " a row.");
+  if (distances.rows() > 0) {
+    out += tile(
+        "Median distance", compact(distances.quantile(0.5)),
+        fmt::format("99% are within {}.{}", compact(distances.quantile(0.99)), sample_note(run, distances.rows())));
+  }
+  if (const auto silhouette = silhouette_of_sample(run)) {
+    out += tile("Silhouette", fmt::format("{:.2f}", silhouette->mean),
+                "0 overlaps, 1 is far apart." + sample_note(run, static_cast<double>(silhouette->rows)));
+  }
+  return out +
+         tile("Largest cluster", grouped(sizes.descending.front()),
+              "The smallest has " + grouped(sizes.descending.back()) + ".") +
+         tile("Imbalance", fmt::format("{:.2f}", sizes.imbalance), "1.00 is perfectly even.") +
+         tile("Empty clusters", grouped(sizes.empty), "of " + grouped(std::ssize(run.counts)), sizes.empty > 0) +
+         "</dl>\n";
+}
+
 std::string projection_section(const Run& run) {
   const Projection projection = project(run);
-  std::string caption = some_of(std::ssize(projection.centroids), std::ssize(run.counts), "centroid") + " (ringed)";
+  std::string caption = "The centroids";
   if (!projection.rows.empty()) caption += " and " + some_of(std::ssize(projection.rows), run.rows, "row");
   caption += fmt::format(", on two principal components that hold {} and {} of their variance.",
                          percent(projection.explained[0]),
@@ -99,34 +105,55 @@ std::string projection_section(const Run& run) {
   return section("projection", "Projection", caption, scatter_chart(projection, run.counts));
 }
 
-std::string history_chart(const Run& run, std::string_view name, double IterationStats::* field, Unit unit) {
-  std::vector<double> values;
-  values.reserve(run.summary.history.size());
-  for (const IterationStats& stats : run.summary.history) values.push_back(stats.*field);
-  return iteration_chart(name, values, unit);
+std::string shape_section(const Run& run, const io::Profile& profile, std::string_view sampled) {
+  constexpr size_t kMostClusters = 4000;
+  std::vector<ClusterShape> all;
+  for (size_t cluster = 0; cluster < run.counts.size(); ++cluster) {
+    const double spread = std::sqrt(profile.mean_distances[cluster]);
+    if (std::isfinite(spread)) all.push_back({run.counts[cluster], spread});
+  }
+  if (all.empty()) return {};
+  std::vector<ClusterShape> shapes(std::min(all.size(), kMostClusters));
+  for (size_t i = 0; i < shapes.size(); ++i) shapes[i] = all[i * all.size() / shapes.size()];
+  return section("shapes", "Spread against size",
+                 fmt::format("A dot for each of {}. Tight ones hold near duplicates, and small wide ones outliers.{}",
+                             some_of(std::ssize(shapes), std::ssize(run.counts), "cluster"), sampled),
+                 shape_chart(shapes));
 }
 
-std::string time_section(const Timings& seconds) {
-  struct PhaseTime {
-    const char* name;
-    const char* colour;
-    double seconds;
-  };
-  const std::array<PhaseTime, 4> phases = {{{"Reading and checking", "c5", seconds.checking},
-                                            {"Seeding", "c1", seconds.seeding},
-                                            {"Iterating", "c0", seconds.iterating},
-                                            {"Labelling", "c2", seconds.labelling}}};
-  std::string bar;
-  std::string legend;
-  for (const PhaseTime& phase : phases) {
-    const double share = phase.seconds > 0 ? phase.seconds / total(seconds) : 0;
-    if (share > 0) bar += fmt::format(R"(<i class="{}" style="flex:{:.2f}"></i>)", phase.colour, share * 1000);
-    legend += fmt::format(R"(<tr><td><i class="{}"></i>{}</td><td>{}</td><td><span>{}</span></td></tr>)", phase.colour,
-                          phase.name, duration(phase.seconds), percent(share));
-  }
-  return section("time", "Where the time went",
-                 duration(total(seconds)) + " in all, without opening the input and writing the result.",
-                 R"(<div class="phases">)" + bar + R"(</div><table class="legend">)" + legend + "</table>");
+std::string distance_section(const Run& run, const Distribution& distances, std::string_view sampled) {
+  if (distances.rows() == 0) return {};
+  return section("distances", "Distances",
+                 fmt::format("Rows by their distance from their centroid{}.{}",
+                             run.metric == Metric::cosine ? ", √(2 − 2 cos)" : ", not squared", sampled),
+                 distance_chart(distances));
+}
+
+std::string cluster_section(const Run& run, const io::Profile& profile, bool coloured, std::string_view sampled) {
+  const bool has_ids = std::ranges::any_of(profile.typical, [](const io::ExampleRow& row) { return !row.id.empty(); });
+  std::string caption = profile.listed.size() == run.counts.size()
+                            ? "Largest first."
+                            : fmt::format("The most remarkable {}.",
+                                          some_of(std::ssize(profile.listed), std::ssize(run.counts), "cluster"));
+  caption +=
+      " Spread is the root mean square distance from the centroid. Typical rows lie nearest to it and outlying rows "
+      "farthest";
+  caption += has_ids ? "." : "; rows count from 0.";
+  caption += sampled;
+  if (!run.columns.empty())
+    caption += " ▲ and ▼ mark the columns in which the centroid is farthest from their mean, for how much they vary.";
+  return section("clusters", "Clusters", caption, cluster_table(run, profile, coloured));
+}
+
+std::string convergence_section(const Run& run) {
+  if (run.summary.history.empty()) return {};
+  const std::string caption =
+      run.trained_rows > 0 && run.trained_rows < run.rows
+          ? fmt::format(
+                "Inertia of the training sample of {}, after each iteration. The figure at the top is of all rows.",
+                counted(run.trained_rows, "row"))
+          : "Inertia after each iteration.";
+  return section("convergence", "Convergence", caption, convergence_chart(run.summary.history));
 }
 
 std::string settings_section(std::span<const Fact> facts) {
@@ -144,25 +171,17 @@ std::string settings_section(std::span<const Fact> facts) {
 std::string render(const Run& run) {
   if (run.counts.empty()) throw Error(ErrorCode::invalid_data, run.title + " has no clusters");
   const Sizes sizes(run.counts);
-  const bool iterated = !run.summary.history.empty();
+  const io::Profile profile = run.profile.mean_distances.empty() ? profile_of_sample(run) : run.profile;
+  const Distribution distances(profile.histogram);
+  const std::string sampled = sample_note(run, distances.rows());
+  const bool projected = std::ssize(run.counts) <= kMostProjectedClusters;
 
-  std::string sections = projection_section(run);
-  if (iterated) {
-    sections += section("convergence", "Convergence", "Inertia after each iteration.",
-                        history_chart(run, "Inertia by iteration", &IterationStats::inertia, Unit::plain));
-  }
+  std::string sections = projected ? projection_section(run) : shape_section(run, profile, sampled);
+  sections += distance_section(run, distances, sampled);
   sections += section("sizes", "Cluster sizes", "Rows in each cluster, in order of size.",
                       size_chart(sizes.descending, sizes.mean));
-  sections += time_section(run.seconds);
-  if (iterated) {
-    sections +=
-        section("changed", "Labels changed", "Share of the rows that moved, in each iteration in which any did.",
-                history_chart(run, "Labels changed by iteration", &IterationStats::changed, Unit::share));
-  }
-  if (!run.seconds.iterations.empty()) {
-    sections += section("pace", "Time of each iteration", "",
-                        iteration_chart("Time by iteration", run.seconds.iterations, Unit::seconds));
-  }
+  sections += cluster_section(run, profile, projected, sampled);
+  sections += convergence_section(run);
   sections += settings_section(run.facts);
 
   // The policy forbids scripts and requests, should a name ever get past `escaped`.
@@ -174,7 +193,7 @@ std::string render(const Run& run) {
 <body>{}{}<main>
 {}</main></body></html>
 )",
-                     shown(run.title), kStyleSheet, heading(run), tiles(run, sizes), sections);
+                     shown(run.title), kStyleSheet, heading(run), tiles(run, sizes, distances), sections);
 }
 
 void write(const std::string& path, const Run& run) {

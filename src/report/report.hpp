@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "flashkmeans/kmeans.hpp"
+#include "io/result/profile.hpp"
 
 namespace flashkmeans::report {
 
@@ -20,19 +21,22 @@ struct Fact {
 struct Run {
   std::string title;  ///< Usually the name of the result file.
   std::vector<Fact> facts;
-  int64_t rows = 0;
+  int64_t rows = 0;          ///< In all clusters together.
+  int64_t trained_rows = 0;  ///< If fewer than `rows`, the history is of a sample. 0: all.
   int64_t dims = 0;
   Metric metric = Metric::l2;
-  Summary summary;  ///< No iterations and no history after `assign`.
-  Timings seconds;
-  std::span<const int64_t> counts;  ///< One for each cluster.
+  Summary summary;                       ///< No iterations and no history after `assign`.
+  std::span<const int64_t> counts;       ///< One for each cluster.
+  std::span<const std::string> columns;  ///< A name for each dimension, or none.
+  io::Profile profile;                   ///< If it is empty, the sample stands in for all rows.
 
-  /// Writes centroids [first, first + out.size() / dims). Only a few thousand are asked for, in ascending order.
+  /// Writes centroids [first, first + out.size() / dims).
   std::function<void(int64_t first, std::span<double> out)> read_centroids;
 
-  /// Some rows, one after the other, and the label of each. Without them the projection shows the centroids alone.
+  /// Some rows, one after the other, and the label and number of each. There may be none.
   std::span<const double> sample;
   std::span<const int32_t> sample_labels;
+  std::span<const int64_t> sample_row_numbers;
 };
 
 [[nodiscard]] std::string render(const Run& run);

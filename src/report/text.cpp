@@ -43,6 +43,12 @@ std::string escaped(std::string_view bytes) {
   return out;
 }
 
+std::string shortened(std::string_view bytes, size_t most) {
+  if (bytes.size() <= most) return escaped(bytes);
+  while (most > 0 && (bytes[most] & 0xc0) == 0x80) --most;  // Not within a character.
+  return escaped(bytes.substr(0, most)) + "…";
+}
+
 std::string grouped(int64_t count) {
   std::string digits = std::to_string(count);
   const size_t sign = count < 0 ? 1 : 0;
@@ -62,16 +68,6 @@ std::string compact(double value, int digits) {
     scaled /= 1000;
   }
   return fmt::format("{:.{}g}", value, digits);
-}
-
-std::string duration(double seconds) {
-  if (!(seconds > 0 && seconds < 1e12)) return "0 s";
-  if (seconds < 0.9995e-3) return fmt::format("{:.3g} µs", seconds * 1e6);
-  if (seconds < 0.9995) return fmt::format("{:.3g} ms", seconds * 1e3);
-  if (seconds < 120) return fmt::format("{:.3g} s", seconds);
-  const int64_t whole = std::llround(seconds);
-  if (whole < 3600) return fmt::format("{} min {:02} s", whole / 60, whole % 60);
-  return fmt::format("{} h {:02} min", whole / 3600, whole / 60 % 60);
 }
 
 std::string percent(double share) { return fmt::format("{:.{}g}%", share * 100, share < 0.1 ? 2 : 3); }

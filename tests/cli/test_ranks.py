@@ -59,7 +59,9 @@ def test_ranks_give_one_result_with_the_same_bits(rows):
     done = run(*words, launcher=ranks(3))
     assert json.loads(done.stdout)["ranks"] == 3
     assert done.stderr.count("] checking") == 1
-    assert_same(load(), alone, "distances", "order", "preview/rows", "preview/labels")
+    assert_same(
+        load(), alone, "distances", "order", *(name for name in alone if name.startswith(("preview/", "profile/")))
+    )
 
 
 @needs_mpi

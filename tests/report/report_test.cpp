@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/random.hpp"
+#include "io/result/distance_tally.hpp"
 #include "report/projection.hpp"
 #include "report/text.hpp"
 
@@ -27,7 +28,6 @@ class Report : public testing::Test {
     run_.dims = 3;
     run_.counts = counts_;
     run_.summary = {1234.5, 3, true, {{2000, 1, 1, 0}, {1300, 0.1, 0.02, 0}, {1234.5, 0, 0, 0}}};
-    run_.seconds = {0.5, 1.5, 6, 2, {3, 2, 1}};
     run_.read_centroids = [this](int64_t first, std::span<double> out) {
       std::copy_n(centroids_.begin() + first * run_.dims, out.size(), out.begin());
     };
@@ -41,15 +41,17 @@ class Report : public testing::Test {
 TEST_F(Report, ShowsTheFiguresOfTheRun) {
   const std::string page = render(run_);
   for (const char* piece :
-       {"1,000 rows of 3 dimensions in 4 clusters", "Converged in 3 iterations", "Iteration 2: 1.3k", "Iteration 2: 2%",
-        "Rank 1: 600 rows", "Cluster 2: 0 rows", "<dd>1.84<small>", "Empty clusters</dt><dd class=\"warn\">1<",
-        "Iterating</td><td>6 s</td><td><span>60%"}) {
+       {"1,000 rows of 3 dimensions in 4 clusters", "Converged in 3 iterations", "Iteration 2: 1.3k",
+        "Rank 1: 600 rows", "Cluster 2: 0 rows", "<dd>1.84<small>", "Empty clusters</dt><dd class=\"warn\">1<"}) {
     EXPECT_TRUE(has(page, piece)) << piece;
   }
   for (const char* request : {"<script", "src=", "href=", "url(", "@import"})
     EXPECT_FALSE(has(page, request)) << request;
   expect_only_finite_numbers(page);
 
+  EXPECT_FALSE(has(page, "sample"));
+  run_.trained_rows = 50;
+  EXPECT_TRUE(has(render(run_), "Inertia of the training sample of 50 rows"));
   run_.summary.converged = false;
   EXPECT_TRUE(has(render(run_), "Not converged after 3 iterations"));
   run_.summary = {};
@@ -59,9 +61,14 @@ TEST_F(Report, ShowsTheFiguresOfTheRun) {
 TEST_F(Report, NamesStayText) {
   run_.title = "</title><script>alert(1)</script>{}";
   run_.facts = {{"<b>", "\"><img src=x> & größe \xff\x1b"}};
+  const std::vector<std::string> columns(3, "<b>");
+  run_.columns = columns;
+  run_.profile = {{1, 1, 1, 1}, {{1, "<b>"}}, {{1, 7, 1, "\"><script>"}}, {{1, 8, 2, "<img src=x>"}}, {}};
   const std::string page = render(run_);
   for (const char* markup : {"<script", "<img", "<b>"}) EXPECT_FALSE(has(page, markup)) << markup;
   EXPECT_TRUE(has(page, "&quot;&gt;&lt;img src=x&gt; &amp; größe \uFFFD\uFFFD"));
+  EXPECT_TRUE(has(page, ">&quot;&gt;&lt;script&gt;</bdi>"));
+  EXPECT_EQ(shortened("größe", 3), "gr…");
   EXPECT_EQ(escaped("\xc0\xbc\xe2\x82"), "\uFFFD\uFFFD\uFFFD\uFFFD");
 }
 
@@ -84,12 +91,11 @@ TEST_F(Report, ProjectionKeepsTheShapeOfFlatDataAtAnyScale) {
   }
 }
 
-TEST_F(Report, CopesWithOnePointAndNoTime) {
+TEST_F(Report, CopesWithOnePoint) {
   counts_ = {1};
   run_.counts = counts_;
   run_.rows = run_.dims = 1;
   run_.summary = {0, 1, true, {{}}};
-  run_.seconds = {0, 0, 0, 0, {0}};
   const std::string page = render(run_);
   EXPECT_TRUE(has(page, "1 row of 1 dimension in 1 cluster"));
   expect_only_finite_numbers(page);
@@ -100,31 +106,65 @@ TEST_F(Report, StaysSmallAtABillionRowsAndAMillionClusters) {
   counts_.assign(1'000'000, 1000);
   run_.counts = counts_;
   run_.rows = 1'000'000'000;
-  run_.dims = 128;
+  run_.dims = 2;
   run_.summary.history.assign(100'000, {5, 1, 0.5, 0});
-  run_.seconds.iterations.assign(100'000, 2);
   run_.facts = {{"Input", std::string(10'000'000, 'x')}};
   uint64_t values_read = 0;
   run_.read_centroids = [&](int64_t, std::span<double> out) {
     for (double& value : out) value = random.uniform(values_read++);
   };
-  const std::vector<double> sample(20'000 * 128, 0.5);
+  const std::vector<double> sample(20'000 * 2, 0.5);
   const std::vector<int32_t> labels(20'000, 999'999);
   run_.sample = sample;
   run_.sample_labels = labels;
+  io::DistanceTally tally(1'000'000);
+  for (int32_t row = 0; row < 3'000'000; ++row) {
+    const int32_t label = row / 3;
+    const double distance = random.uniform(row);
+    tally.add(row, {&label, 1}, {&distance, 1});
+  }
+  run_.profile = tally.profile(counts_);
+  for (io::ExampleRow& example : run_.profile.typical) example.id.assign(100'000, '"');
   const std::string page = render(run_);
-  EXPECT_LT(page.size(), 400'000);
-  EXPECT_LE(values_read, 2000 * 128);
-  EXPECT_TRUE(has(page, "of 1,000,000 centroids"));
+  EXPECT_LT(page.size(), 250'000);
+  EXPECT_TRUE(has(page, "60 of 1,000,000 clusters"));
+  EXPECT_FALSE(has(page, "Projection"));
   expect_only_finite_numbers(page);
+}
+
+TEST(DistanceTally, MeansAreRightAtAnyScaleAndNeitherOrderNorRanksChangeABit) {
+  constexpr int64_t kClusters = 20'000;  // More than one piece.
+  constexpr int64_t kRows = 200'000;
+  const RandomStream random;
+  std::vector<int32_t> labels(kRows);
+  std::vector<double> distances(kRows);
+  std::vector<int64_t> counts(kClusters);
+  std::vector<double> sums(kClusters);
+  for (int64_t row = 0; row < kRows; ++row) {
+    const int32_t label = labels[row] = static_cast<int32_t>(row % kClusters);
+    const double exponent = label % 1400 - 900 + random.uniform(row) * (label % 200);
+    distances[row] = row % 7 == 0 ? 0 : std::exp2(exponent);
+    sums[label] += distances[row];
+    ++counts[label];
+  }
+  io::DistanceTally whole(kClusters);
+  whole.add(0, labels, distances);
+  std::vector ranks(3, io::DistanceTally(kClusters));
+  for (int64_t row = kRows - 1; row >= 0; --row) ranks[row % 3].add(row, {&labels[row], 1}, {&distances[row], 1});
+  for (int64_t piece = 0; piece < whole.pieces(); ++piece) {
+    for (const int other : {2, 1}) ranks[0].merge(piece, ranks[other].piece(piece));
+  }
+  const std::vector<double> means = whole.profile(counts).mean_distances;
+  for (int64_t cluster = 0; cluster < kClusters; ++cluster) {
+    ASSERT_NEAR(means[cluster] * counts[cluster] / sums[cluster], 1, 2e-7) << cluster;
+  }
+  for (int64_t piece = 0; piece < whole.pieces(); ++piece) EXPECT_TRUE(whole.piece(piece) == ranks[0].piece(piece));
 }
 
 TEST(ReportText, FormatsNumbersForPeople) {
   EXPECT_EQ(grouped(-123'456), "-123,456");
   EXPECT_EQ(compact(999'999), "1M");
   EXPECT_EQ(compact(2.5e20), "2.5e+20");
-  EXPECT_EQ(duration(0.0123), "12.3 ms");
-  EXPECT_EQ(duration(3900), "1 h 05 min");
   EXPECT_EQ(percent(1), "100%");
 }
 

@@ -48,6 +48,35 @@ void for_each_column(const Shard* /*table*/, const Visitor& visit) {
   visit("/rows", &Shard::rows);
 }
 
+template <class Visitor>
+void for_each_column(const ListedCluster* /*table*/, const Visitor& visit) {
+  visit("/cluster", &ListedCluster::cluster);
+  visit("/reason", &ListedCluster::reason);
+}
+
+template <class Visitor>
+void for_each_column(const ExampleRow* /*table*/, const Visitor& visit) {
+  visit("/cluster", &ExampleRow::cluster);
+  visit("/row", &ExampleRow::row);
+  visit("/distance", &ExampleRow::distance);
+  visit("/id", &ExampleRow::id);
+}
+
+template <class Visitor>
+void for_each_column(const DistanceBin* /*table*/, const Visitor& visit) {
+  visit("/low", &DistanceBin::low);
+  visit("/high", &DistanceBin::high);
+  visit("/rows", &DistanceBin::rows);
+}
+
+template <class Visitor>
+void for_each_table(auto& profile, const Visitor& visit) {
+  visit("profile/listed", profile.listed);
+  visit("profile/typical", profile.typical);
+  visit("profile/outlying", profile.outlying);
+  visit("profile/histogram", profile.histogram);
+}
+
 template <class Row>
 void write_table(ArchiveWriter& archive, const std::string& group, std::span<const Row> table) {
   for_each_column(table.data(), [&]<class T>(const char* name, T Row::* member) {
@@ -105,8 +134,11 @@ int64_t record_bytes(const RunRecord& record) {
   constexpr int kLongestLikelyRun = 10'000;
   int64_t text = std::ssize(record.command_line) + std::ssize(record.working_directory);
   for (const Shard& shard : record.shards) text += std::ssize(shard.path) + std::ssize(shard.dataset);
-  const int64_t entries = std::ssize(record.shards) + std::min(record.settings.max_iter, kLongestLikelyRun);
-  return 2 * text + entries * kBytesForAnEntry;
+  for (const std::string& name : record.columns) text += std::ssize(name);
+  const int64_t entries =
+      std::ssize(record.shards) + std::ssize(record.columns) + std::min(record.settings.max_iter, kLongestLikelyRun);
+  constexpr int64_t kProfileTables = 256 << 10;
+  return 2 * text + entries * kBytesForAnEntry + kProfileTables + record.settings.clusters * int64_t{sizeof(double)};
 }
 
 void write_record(ArchiveWriter& archive, const RunRecord& record) {
@@ -115,6 +147,11 @@ void write_record(ArchiveWriter& archive, const RunRecord& record) {
   write_history(archive, "history", record.summary.history);
   archive.add("history/seconds", record.seconds.iterations);
   write_table(archive, "shards", std::span(record.shards));
+  if (!record.columns.empty()) archive.add("columns", record.columns);
+  if (record.profile.mean_distances.empty()) return;
+  archive.add("profile/mean_distances", record.profile.mean_distances);
+  for_each_table(record.profile,
+                 [&](const char* group, const auto& table) { write_table(archive, group, std::span(table)); });
 }
 
 RunRecord read_record(const ArchiveReader& archive) {
@@ -124,6 +161,11 @@ RunRecord read_record(const ArchiveReader& archive) {
   record.summary.history = read_history(archive, "history");
   record.seconds.iterations = archive.all<double>("history/seconds");
   record.shards = read_table<Shard>(archive, "shards");
+  record.columns = archive.texts("columns");
+  record.profile.mean_distances = archive.all<double>("profile/mean_distances");
+  for_each_table(record.profile, [&]<class Row>(const char* group, std::vector<Row>& table) {
+    table = read_table<Row>(archive, group);
+  });
   return record;
 }
 

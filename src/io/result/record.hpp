@@ -8,6 +8,7 @@
 
 #include "flashkmeans/kmeans.hpp"
 #include "io/input.hpp"
+#include "io/result/profile.hpp"
 
 namespace flashkmeans::io {
 
@@ -56,6 +57,8 @@ struct RunRecord {
   Settings settings;
   Summary summary;
   std::vector<Shard> shards;
+  std::vector<std::string> columns;  ///< A name for each dimension, or none.
+  Profile profile;
 
   std::string program_version;
   std::string command_line;  ///< Quoted for a shell.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "io/result/archive.hpp"
+#include "io/result/distance_tally.hpp"
 #include "io/text.hpp"
 
 namespace flashkmeans::io {
@@ -21,6 +22,16 @@ ResultReader::ResultReader(const std::string& path)
   if (record_.rows == 0 || record_.dims == 0 || std::ssize(counts_) != centroids[0] || uncounted != 0) {
     refuse(path, "the result is damaged: its centroids, labels and counts do not fit together");
   }
+  if (!record_.columns.empty() && std::ssize(record_.columns) != record_.dims) {
+    refuse(path, "the result is damaged: its column names do not fit its centroids");
+  }
+  const Profile& profile = record_.profile;
+  const auto is_known = [&](int64_t cluster) { return cluster >= 0 && cluster < std::ssize(profile.mean_distances); };
+  if ((!profile.mean_distances.empty() && profile.mean_distances.size() != counts_.size()) ||
+      std::ssize(profile.listed) > DistanceTally::kMostListed ||
+      !std::ranges::all_of(profile.listed, is_known, &ListedCluster::cluster)) {
+    refuse(path, "the result is damaged: its profile does not fit its centroids");
+  }
 }
 
 ResultReader::~ResultReader() = default;
@@ -37,11 +48,26 @@ void ResultReader::read_distances(int64_t first, std::span<double> out) const {
   archive_->read("distances", first, out);
 }
 
+Profile ResultReader::profile() const {
+  if (!record_.profile.mean_distances.empty() || !has_distances()) return record_.profile;
+  constexpr int64_t kBlockRows = 1 << 18;
+  DistanceTally tally(std::ssize(counts_));
+  for (int64_t first = 0; first < record_.rows; first += kBlockRows) {
+    std::vector<int32_t> labels(std::min(kBlockRows, record_.rows - first));
+    std::vector<double> distances(labels.size());
+    read_labels(first, labels);
+    read_distances(first, distances);
+    tally.add(first, labels, distances);
+  }
+  return tally.profile(counts_);
+}
+
 ResultReader::Preview ResultReader::preview() const {
-  Preview preview = {archive_->all<double>("preview/rows", 2), archive_->all<int32_t>("preview/labels")};
+  Preview preview = {archive_->all<double>("preview/rows", 2), archive_->all<int32_t>("preview/labels"),
+                     archive_->all<int64_t>("preview/row_numbers")};
   const auto is_cluster = [&](int32_t label) { return label >= 0 && label < std::ssize(counts_); };
   if (std::ssize(preview.rows) != std::ssize(preview.labels) * record_.dims ||
-      !std::ranges::all_of(preview.labels, is_cluster)) {
+      preview.row_numbers.size() != preview.labels.size() || !std::ranges::all_of(preview.labels, is_cluster)) {
     refuse(archive_->path(), "the result is damaged: its preview does not fit its centroids");
   }
   return preview;

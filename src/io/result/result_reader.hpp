@@ -27,9 +27,13 @@ class ResultReader {
   void read_labels(int64_t first, std::span<int32_t> out) const;
   void read_distances(int64_t first, std::span<double> out) const;
 
+  /// The stored one, or else one made from the distances. Without those too it is empty.
+  [[nodiscard]] Profile profile() const;
+
   struct Preview {
     std::vector<double> rows;
     std::vector<int32_t> labels;
+    std::vector<int64_t> row_numbers;
   };
   /// The sample of rows. It may be empty.
   [[nodiscard]] Preview preview() const;
