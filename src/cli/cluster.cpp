@@ -71,6 +71,7 @@ class Clustering {
     record_.dims = problem_->rows().dims();
     record_.settings = problem_->settings();
     record_.shards = problem_->rows().shards();
+    record_.columns = problem_->columns();
     record_.program_version = version();
     record_.command_line = arguments_.command_line;
     record_.working_directory = working_directory();

@@ -290,7 +290,7 @@ CommandSpec report(Arguments& a) {
 CommandSpec export_result(Arguments& a) {
   return {Command::export_result,
           "export",
-          "Write parts of a result in other formats",
+          "Write parts of a result or a quantizer in other formats",
           Operands::one_result,
           {{"Output",
             {word("--centroids", "FILE", kCentroidFormats, a.exports.centroids),

@@ -49,6 +49,10 @@ std::string survey_text(const Survey& survey) {
   std::string text;
   for (const FinishedRun& run : survey.results) text += result_text(run);
   for (const auto& [path, saved] : survey.checkpoints) text += checkpoint_text(path, saved);
+  for (const io::QuantizerReader& file : survey.quantizers) {
+    text += facts_text(concat(file.path(), ": a quantizer. ", headline(file.rows(), file.shape())),
+                       {{"quantizer", quantizer_text(file.shape())}, {"command", file.command_line()}});
+  }
   const size_t shown = std::min(survey.files.size(), kMostFilesShown);
   for (size_t index = 0; index < shown; ++index) text += file_text(survey.files[index]);
   if (shown < survey.files.size()) {
@@ -66,7 +70,7 @@ std::string survey_text(const Survey& survey) {
   return text;
 }
 
-/// Adds results and checkpoints to the survey, and returns the other paths.
+/// Adds results, checkpoints and quantizers to the survey, and returns the other paths.
 std::vector<std::string> survey_own_files(const std::vector<std::string>& paths, Survey& survey) {
   std::vector<std::string> others;
   for (const std::string& path : paths) {
@@ -76,6 +80,8 @@ std::vector<std::string> survey_own_files(const std::vector<std::string>& paths,
       survey.results.push_back({path, result.record(), ClusterSizes(result.counts())});
     } else if (kind == io::FileKind::checkpoint) {
       survey.checkpoints.emplace_back(path, io::read_checkpoint(path));
+    } else if (kind == io::FileKind::quantizer) {
+      survey.quantizers.emplace_back(path);
     } else {
       others.push_back(path);
     }

@@ -52,6 +52,17 @@ Json to_json(const std::pair<std::string, io::SavedRun>& checkpoint) {
           {"clusters", job.settings.clusters}, {"run", state.run}, {"iteration", state.iteration}};
 }
 
+Json to_json(const std::string& path, int64_t rows, const QuantizerShape& shape) {
+  return {{"rows", rows},
+          {"dims", shape.dims},
+          {"kind", name_in(kQuantizerKinds, shape.kind)},
+          {"codebooks", shape.codebooks},
+          {"clusters", shape.clusters},
+          {"output", path}};
+}
+
+Json to_json(const io::QuantizerReader& file) { return to_json(file.path(), file.rows(), file.shape()); }
+
 Json to_json(const GpuInfo& gpu) {
   return {{"index", gpu.index},
           {"name", gpu.name},
@@ -88,7 +99,8 @@ std::string survey_json(const Survey& survey) {
                  {"gpus", list_of(survey.machine.gpus)},
                  {"files", list_of(survey.files)},
                  {"results", list_of(survey.results)},
-                 {"checkpoints", list_of(survey.checkpoints)}};
+                 {"checkpoints", list_of(survey.checkpoints)},
+                 {"quantizers", list_of(survey.quantizers)}};
   if (survey.machine.gpus.empty()) object["why_no_gpu"] = survey.machine.why_no_gpu;
   if (!survey.why_no_input.empty()) object["why_no_rows"] = survey.why_no_input;
   if (survey.input != nullptr) {
@@ -111,13 +123,9 @@ std::string blobs_json(const std::string& path, const io::Blobs& blobs, double s
 }
 
 std::string quantizer_json(const std::string& path, int64_t rows, const QuantizerShape& shape, double seconds) {
-  return line_of({{"rows", rows},
-                  {"dims", shape.dims},
-                  {"kind", name_in(kQuantizerKinds, shape.kind)},
-                  {"codebooks", shape.codebooks},
-                  {"clusters", shape.clusters},
-                  {"seconds", seconds},
-                  {"output", path}});
+  Json object = to_json(path, rows, shape);
+  object["seconds"] = seconds;
+  return line_of(object);
 }
 
 }  // namespace flashkmeans::cli

@@ -11,6 +11,7 @@
 #include "io/input.hpp"
 #include "io/result/blobs.hpp"
 #include "io/result/checkpoint.hpp"
+#include "io/result/quantizer_file.hpp"
 
 namespace flashkmeans::cli {
 
@@ -24,6 +25,7 @@ struct FinishedRun {
 struct Survey {
   std::vector<FinishedRun> results;
   std::vector<std::pair<std::string, io::SavedRun>> checkpoints;
+  std::vector<io::QuantizerReader> quantizers;
   std::vector<io::Contents> files;
   const io::Input* input = nullptr;
   std::string why_no_input;

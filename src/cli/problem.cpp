@@ -7,6 +7,7 @@
 #include "io/result/checkpoint.hpp"
 #include "io/result/distance_tally.hpp"
 #include "io/result/kind.hpp"
+#include "io/result/model_columns.hpp"
 #include "io/result/result_reader.hpp"
 #include "io/result/row_sample.hpp"
 #include "io/result/whole_pages.hpp"
@@ -14,9 +15,7 @@
 namespace flashkmeans::cli {
 namespace {
 
-std::unique_ptr<io::Input> open_noting(std::span<const std::string> paths, const io::InputOptions& options,
-                                       const Console& console) {
-  auto input = io::open_input(paths, options);
+std::unique_ptr<io::Input> with_notes_shown(std::unique_ptr<io::Input> input, const Console& console) {
   for (const std::string& note : input->notes()) console.note(note);
   return input;
 }
@@ -27,7 +26,7 @@ std::unique_ptr<io::Input> open_side(const SideInput& file, io::Role role, const
   options.role = role;
   options.dataset = file.dataset;
   options.memory_budget = arguments.resources.host_memory;
-  return open_noting({&file.path, 1}, options, console);
+  return with_notes_shown(io::open_input({&file.path, 1}, options), console);
 }
 
 void read_leading_rows(const io::Input& file, std::span<double> values) {
@@ -47,10 +46,13 @@ class IdleSink final : public RowSink {
 
 }  // namespace
 
-std::unique_ptr<io::Input> open_rows(const Arguments& arguments, const Console& console) {
+std::unique_ptr<io::Input> open_rows(const Arguments& arguments, const Console& console,
+                                     std::span<const std::string> columns, const std::string& model) {
   io::InputOptions options = arguments.reading;
   options.memory_budget = arguments.resources.host_memory;
-  return open_noting(arguments.inputs, options, console);
+  auto [input, warning] = io::open_matching(arguments.inputs, options, columns, model);
+  if (!warning.empty()) console.warn(warning);
+  return with_notes_shown(std::move(input), console);
 }
 
 int64_t sample_rows(const Arguments& arguments, const RowSource& rows) {
@@ -72,7 +74,8 @@ Problem::Problem(const Arguments& arguments, Resources resources, const Console&
     : options_(arguments.options), resources_(std::move(resources)) {
   options_.metric = arguments.metric.value_or(Metric::l2);
   if (!arguments.start.path.empty()) open_start(arguments, console);
-  rows_ = open_rows(arguments, console);
+  rows_ = open_rows(arguments, console, columns_, arguments.start.path);
+  if (!rows_->column_names().empty()) columns_ = rows_->column_names();
   options_.sample = sample_rows(arguments, *rows_);
   if (start_file_) check_start(arguments.start.path);
   settle_clusters(arguments);
@@ -92,6 +95,9 @@ Problem::Problem(const Arguments& arguments, Resources resources, const Console&
 void Problem::open_start(const Arguments& arguments, const Console& console) {
   SideInput file = arguments.start;
   const io::FileKind kind = io::kind_of(file.path);
+  if (file.dataset.empty() && kind == io::FileKind::quantizer) {
+    io::refuse(file.path, "it is a quantizer, not centroids; `flashkmeans quantize --quantizer` encodes with it");
+  }
   if (file.dataset.empty() && (kind == io::FileKind::result || kind == io::FileKind::checkpoint))
     file.dataset = "centroids";
   if (kind == io::FileKind::result && !arguments.metric) {
@@ -105,6 +111,8 @@ void Problem::open_start(const Arguments& arguments, const Console& console) {
   }
 
   start_file_ = open_side(file, io::Role::centroids, arguments, console);
+  columns_ = kind == io::FileKind::result ? io::stored_columns(file.path) : start_file_->column_names();
+  if (std::ssize(columns_) != start_file_->dims()) columns_.clear();  // They are of another dataset.
 }
 
 void Problem::check_start(const std::string& path) {

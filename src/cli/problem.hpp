@@ -14,8 +14,10 @@
 
 namespace flashkmeans::cli {
 
-/// Opens the rows, and tells the user of the choices that this took.
-std::unique_ptr<io::Input> open_rows(const Arguments& arguments, const Console& console);
+/// Opens the rows, and tells the user of the choices that this took. Their columns are matched with `columns`, which
+/// are those of the file `model`.
+std::unique_ptr<io::Input> open_rows(const Arguments& arguments, const Console& console,
+                                     std::span<const std::string> columns = {}, const std::string& model = {});
 
 /// --sample as a number of rows, also where it gives a share.
 int64_t sample_rows(const Arguments& arguments, const RowSource& rows);
@@ -40,6 +42,8 @@ class Problem {
   /// With the library's share of the budget.
   [[nodiscard]] const Resources& resources() const { return resources_; }
   [[nodiscard]] const HostBudget& budget() const { return budget_; }
+  /// The rows' names for their columns, or else the start's.
+  [[nodiscard]] const std::vector<std::string>& columns() const { return columns_; }
   [[nodiscard]] io::Settings settings() const;
   [[nodiscard]] uint64_t first_row_checksum() const;
 
@@ -56,6 +60,7 @@ class Problem {
   std::unique_ptr<io::Input> weights_;
   std::unique_ptr<io::Input> start_file_;
   std::unique_ptr<double, void (*)(void*)> start_{nullptr, std::free};
+  std::vector<std::string> columns_;
   Options options_;
   Resources resources_;
   HostBudget budget_;

@@ -6,6 +6,7 @@
 #include "cli/progress.hpp"
 #include "cli/values.hpp"
 #include "io/result/forwarding_source.hpp"
+#include "io/result/model_columns.hpp"
 #include "io/result/quantizer_file.hpp"
 
 namespace flashkmeans::cli {
@@ -25,18 +26,14 @@ class RowRange final : public io::ForwardingSource {
   int64_t count_;
 };
 
-io::Codebooks codebooks_for(const Arguments& arguments, int64_t dims) {
-  if (arguments.trained_quantizer.empty()) {
-    QuantizerShape shape = arguments.quantizer;
-    shape.dims = dims;
-    return {shape, {}};
+QuantizerShape shape_for(const Arguments& arguments, const std::optional<io::QuantizerReader>& trained, int64_t dims) {
+  QuantizerShape shape = trained ? trained->shape() : arguments.quantizer;
+  if (trained && shape.dims != dims) {
+    io::refuse(trained->path(), "it encodes ", count_text(shape.dims, "dimension"), ", but the rows have ",
+               count_text(dims));
   }
-  io::Codebooks trained = io::read_codebooks(arguments.trained_quantizer);
-  if (trained.shape.dims != dims) {
-    io::refuse(arguments.trained_quantizer, "it encodes ", count_text(trained.shape.dims, "dimension"),
-               ", but the rows have ", count_text(dims));
-  }
-  return trained;
+  shape.dims = dims;
+  return shape;
 }
 
 void encode_all(Quantizer& quantizer, const RowSource& rows, const io::QuantizerWriter& writer, int64_t buffer_bytes,
@@ -62,18 +59,25 @@ void run_quantize(const Arguments& arguments, Console& console) {
     misuse("quantize needs either -m N, to train, or --quantizer FILE");
   const Destinations destinations(arguments, io::FileKind::quantizer, console);
   io::StagedFile file(arguments.output);
-  const std::unique_ptr<io::Input> rows = open_rows(arguments, console);
+  std::optional<io::QuantizerReader> trained;
+  if (!trains) trained.emplace(arguments.trained_quantizer);
+  std::vector<std::string> columns = io::stored_columns(arguments.trained_quantizer);
+  const std::unique_ptr<io::Input> rows = open_rows(arguments, console, columns, arguments.trained_quantizer);
+  if (!rows->column_names().empty()) columns = rows->column_names();
   destinations.spare(*rows);
 
-  const auto [shape, centroids] = codebooks_for(arguments, rows->dims());
+  const QuantizerShape shape = shape_for(arguments, trained, rows->dims());
   HostBudget budget(arguments.resources.host_memory, *rows);
-  budget.charge("the codebooks of " + arguments.trained_quantizer, std::ssize(centroids) * int64_t{sizeof(double)});
+  if (trained) {
+    budget.charge("the codebooks of " + trained->path(),
+                  shape.codebooks * shape.clusters * shape.codebook_dims() * int64_t{sizeof(double)});
+  }
   budget.charge("the codes of one chunk", rows->preferred_rows() * shape.codebooks * shape.code_bytes());
   const int64_t buffer_bytes = budget.take_slice();
   Resources resources = place(arguments.resources, {}, console);
   resources.host_memory = budget.for_library();
   Quantizer quantizer(shape, resources);
-  const io::QuantizerWriter writer(file, shape, rows->rows());
+  const io::QuantizerWriter writer(file, shape, rows->rows(), columns);
   ProgressDisplay display(console, rows->dims() * size_of(rows->type()));
   if (trains) {
     Options options = arguments.options;
@@ -84,7 +88,7 @@ void run_quantize(const Arguments& arguments, Console& console) {
     };
     budget.spend([&] { quantizer.train(*rows, options); });
   } else {
-    quantizer.set_centroids(centroids);
+    quantizer.set_centroids(trained->centroids());
   }
   budget.spend([&] { encode_all(quantizer, *rows, writer, buffer_bytes, display); });
   rows->verify_unchanged();
@@ -93,13 +97,9 @@ void run_quantize(const Arguments& arguments, Console& console) {
   file.commit();
 
   if (arguments.json) return console.answer(quantizer_json(arguments.output, rows->rows(), shape, console.elapsed()));
-  console.summary(facts_text(
-      concat("Encoded ", shape_text(rows->rows(), rows->dims()), " in ",
-             count_text(shape.codebooks * shape.code_bytes(), "byte"), " each"),
-      {{"quantizer", concat(name_in(kQuantizerKinds, shape.kind), ", ", count_text(shape.codebooks, "codebook"), " of ",
-                            count_text(shape.clusters, "centroid"))},
-       {"time", duration_text(console.elapsed())},
-       {"written", arguments.output}}));
+  console.summary(facts_text(headline(rows->rows(), shape), {{"quantizer", quantizer_text(shape)},
+                                                             {"time", duration_text(console.elapsed())},
+                                                             {"written", arguments.output}}));
 }
 
 }  // namespace flashkmeans::cli

@@ -6,9 +6,23 @@
 #include "cli/summary.hpp"
 #include "cli/values.hpp"
 #include "io/export/export.hpp"
+#include "io/result/quantizer_file.hpp"
 #include "io/result/result_reader.hpp"
 
 namespace flashkmeans::cli {
+namespace {
+
+void export_quantizer(const io::QuantizerReader& file, const Exports& exports) {
+  if (!exports.distances.empty()) io::refuse(file.path(), "a quantizer holds no distances");
+  if (!exports.centroids.empty())
+    io::export_centroids(exports.centroids, file.centroids(), file.shape().codebook_dims());
+  if (!exports.labels.empty()) {
+    io::export_codes(exports.labels, file.rows(), file.shape().codebooks,
+                     std::bind_front(&io::QuantizerReader::read_codes, &file));
+  }
+}
+
+}  // namespace
 
 std::vector<std::string> write_exports(const std::string& result_path, const Exports& exports) {
   std::vector<std::string> written = exports.paths();
@@ -35,8 +49,14 @@ std::vector<std::string> write_exports(const std::string& result_path, const Exp
 
 void run_export(const Arguments& arguments, const Console& console) {
   const Destinations destinations(arguments, io::FileKind::other, console);
-  const std::vector<std::string> written = write_exports(arguments.inputs.front(), arguments.exports);
+  const std::string& path = arguments.inputs.front();
+  std::vector<std::string> written = arguments.exports.paths();
   if (written.empty()) misuse("export needs --centroids, --labels or --distances");
+  if (io::kind_of(path) == io::FileKind::quantizer) {
+    export_quantizer(io::QuantizerReader(path), arguments.exports);
+  } else {
+    written = write_exports(path, arguments.exports);
+  }
   console.summary(concat("Wrote ", joined(written, ", "), "\n"));
 }
 

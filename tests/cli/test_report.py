@@ -101,6 +101,23 @@ def test_of_many_clusters_the_remarkable_ones_are_listed():
     assert len(table(report())) == 60
 
 
+def test_named_columns_say_what_sets_a_cluster_apart():
+    rng = np.random.default_rng(0)
+    group = np.repeat([0, 1, 2], [500, 300, 200])
+    # The noise spans more than the other columns, and the constant is no sum of powers of two.
+    values = np.c_[rng.normal(size=1000) * 3, (group == 1) * 20.0, 50.0 - (group == 2) * 20, np.full(1000, 0.1)]
+    np.savetxt("in.csv", values, delimiter=",", header="noise,<b>rich,old,constant", comments="")
+    run("fit", "in.csv", "-k", 3, "-o", "out.h5")
+    page = report()
+    assert [cells[3] for cells in table(page).values()] == [
+        ["<b>rich", "0", "old", "50"],
+        ["<b>rich", "20", "old", "50"],
+        ["old", "30", "<b>rich", "0"],
+    ]
+    assert re.findall('class="(above|below)"', page) == ["below", "above", "above", "above", "below", "below"]
+    assert "<b>" not in page
+
+
 def test_equal_rows_and_empty_clusters_give_no_nan():
     for clusters in (3, 30):
         run("fit", save("in.h5", np.ones((40, 2))), "-k", clusters, "-o", "out.h5")

@@ -1,5 +1,6 @@
 """The result file, the files made from it, and which files may be replaced."""
 
+import json
 import os
 import shlex
 import shutil
@@ -140,6 +141,30 @@ def test_quantize_gives_the_nearest_codes(rows, kind, clusters, code_type):
         part -= codebook[codes[:, index]]
     run("quantize", save("few.h5", rows[-9:]), "--quantizer", "out.h5", "-o", "codes.h5")
     assert np.array_equal(load("codes.h5")["codes"], codes[-9:])
+
+    text = run("info", "out.h5").stdout
+    assert "a quantizer. Encoded 2,000 rows x 6" in text
+    assert f"{kind}, 2 codebooks of {clusters} centroids" in text
+    (shown,) = json.loads(run("info", "out.h5", "--json").stdout)["quantizers"]
+    assert (shown["rows"], shown["dims"], shown["kind"], shown["clusters"]) == (2000, 6, kind, clusters)
+    run("export", "out.h5", "--centroids", "c.npy", "--labels", "codes.csv")
+    assert np.array_equal(np.load("c.npy"), np.concatenate(trained["codebooks"]))
+    assert np.array_equal(np.loadtxt("codes.csv", delimiter=","), codes)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (("export", "q.h5", "--distances", "d.npy"), "a quantizer holds no distances"),
+        (("report", "q.h5", "-o", "page.html"), "it is a flashkmeans quantizer, and this needs a result"),
+        (("assign", "in.h5", "--centroids", "q.h5", "-o", "out.h5"), "--quantizer"),
+        (("export", FIXTURES / "checkpoint-v1.h5", "--labels", "l.npy"), "it is a flashkmeans checkpoint"),
+        (("quantize", *FIT[1:], "--quantizer", FIXTURES / "result-v1.h5"), "it is a flashkmeans result"),
+    ],
+)
+def test_our_own_file_of_the_wrong_kind_is_refused_as_what_it_is(rows, words, message):
+    shutil.copy(FIXTURES / "product-quantizer-v1.h5", "q.h5")
+    assert message in run(*words, status=1).stderr
 
 
 @pytest.mark.parametrize(

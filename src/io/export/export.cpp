@@ -150,6 +150,10 @@ void export_labels(const std::string& path, int64_t rows, const ReadColumn<int32
   write_rows(path, format_for(Exported::labels, path), {.rows = rows, .is_column = true}, read);
 }
 
+void export_codes(const std::string& path, int64_t rows, int64_t codebooks, const ReadColumn<int32_t>& read) {
+  write_rows(path, format_for(Exported::labels, path), {.rows = rows, .dims = codebooks}, read);
+}
+
 void export_distances(const std::string& path, int64_t rows, const ReadColumn<double>& read) {
   write_rows(path, format_for(Exported::distances, path), {.rows = rows, .is_column = true}, read);
 }

@@ -24,6 +24,8 @@ template <class T>
 using ReadColumn = std::function<void(int64_t first, std::span<T> out)>;
 
 void export_labels(const std::string& path, int64_t rows, const ReadColumn<int32_t>& read);
+/// A quantizer's labels: one for each codebook in every row.
+void export_codes(const std::string& path, int64_t rows, int64_t codebooks, const ReadColumn<int32_t>& read);
 void export_distances(const std::string& path, int64_t rows, const ReadColumn<double>& read);
 
 }  // namespace flashkmeans::io

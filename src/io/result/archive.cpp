@@ -170,6 +170,13 @@ void lay_out_archive(const StagedFile& file, FileKind kind, std::span<const RawA
   file.reserve(bytes);  // `ArchiveWriter::close` cuts off what is left over.
 }
 
+int64_t stored_bytes(std::span<const std::string> texts) {
+  constexpr int64_t kBytesForAText = 128;
+  int64_t bytes = 0;
+  for (const std::string& text : texts) bytes += kBytesForAText + 2 * std::ssize(text);
+  return bytes;
+}
+
 ArchiveWriter::ArchiveWriter(const StagedFile& file) : failure_(file.name() + ": cannot write") {
   const Handle access = write_access();
   file_ = Handle(check(H5Fopen(file.temporary_path().c_str(), H5F_ACC_RDWR, access), failure_, ErrorCode::io));
@@ -196,7 +203,9 @@ void ArchiveWriter::close() { check(H5Fclose(file_.release()), failure_, ErrorCo
 ArchiveReader::ArchiveReader(const std::string& path, FileKind kind) : path_(path) {
   const hdf5::Lock lock;
   file_ = hdf5::open_file(path);
-  if (checked_kind(file_, path) != kind) refuse(path, "it is not a flashkmeans ", name_of(kind));
+  const FileKind found = checked_kind(file_, path);
+  if (found == FileKind::other) refuse(path, "it is not a flashkmeans ", name_of(kind));
+  if (found != kind) refuse(path, "it is a flashkmeans ", name_of(found), ", and this needs a ", name_of(kind));
 }
 
 std::string ArchiveReader::damaged(const std::string& name) const {

@@ -134,11 +134,11 @@ int64_t record_bytes(const RunRecord& record) {
   constexpr int kLongestLikelyRun = 10'000;
   int64_t text = std::ssize(record.command_line) + std::ssize(record.working_directory);
   for (const Shard& shard : record.shards) text += std::ssize(shard.path) + std::ssize(shard.dataset);
-  for (const std::string& name : record.columns) text += std::ssize(name);
-  const int64_t entries =
-      std::ssize(record.shards) + std::ssize(record.columns) + std::min(record.settings.max_iter, kLongestLikelyRun);
+  const int64_t entries = std::ssize(record.shards) + std::min(record.settings.max_iter, kLongestLikelyRun);
   constexpr int64_t kProfileTables = 256 << 10;
-  return 2 * text + entries * kBytesForAnEntry + kProfileTables + record.settings.clusters * int64_t{sizeof(double)};
+  const int64_t profile =
+      std::min(kProfileTables, record.rows * kBytesForAnEntry) + record.settings.clusters * int64_t{sizeof(double)};
+  return 2 * text + entries * kBytesForAnEntry + stored_bytes(record.columns) + profile;
 }
 
 void write_record(ArchiveWriter& archive, const RunRecord& record) {
