@@ -150,7 +150,13 @@ class Clustering {
     for (int64_t piece = 0; piece < tally.pieces(); ++piece) {
       ranks_.collect(tally.piece(piece), std::bind_front(&io::DistanceTally::merge, &tally, piece));
     }
-    if (ranks_.leads()) record_.profile = tally.profile(result.counts);
+    if (!ranks_.leads()) return;
+    record_.profile = tally.profile(result.counts);
+    try {
+      io::add_ids(record_.profile, problem_->rows());
+    } catch (const Error& error) {  // That must not cost the whole run.
+      console_.warn(concat("the report will show row numbers, since the ids cannot be read: ", error.what()));
+    }
   }
 
   Result call_library(const Options& options, const Outputs& outputs) {

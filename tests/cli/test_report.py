@@ -118,6 +118,19 @@ def test_named_columns_say_what_sets_a_cluster_apart():
     assert "<b>" not in page
 
 
+def test_rows_go_by_their_ids_and_an_id_is_never_markup(rows):
+    ids = [f"<i>{row}&" for row in range(2000)]
+    lines = [",".join([name, *map(repr, values.tolist())]) for name, values in zip(ids, rows, strict=True)]
+    for name, part in (("a.csv", lines[:700]), ("b.csv", lines[700:])):
+        Path(name).write_text("\n".join(["name,a,b,c,d,e,f", *part]))
+    run(*FIT, "-k", 4)
+    by_number = [[ids[int(row)] for row in cells[-2] + cells[-1]] for cells in table(report()).values()]
+    run("fit", "a.csv", "b.csv", "--id-column", "name", "-k", 4, "-o", "out.h5")
+    page = report()
+    assert [cells[-2] + cells[-1] for cells in table(page).values()] == by_number
+    assert "<i>" not in page
+
+
 def test_equal_rows_and_empty_clusters_give_no_nan():
     for clusters in (3, 30):
         run("fit", save("in.h5", np.ones((40, 2))), "-k", clusters, "-o", "out.h5")

@@ -7,6 +7,8 @@
 
 namespace flashkmeans::io {
 
+class Input;
+
 struct ListedCluster {
   int64_t cluster = 0;
   std::string reason;  ///< Such as "largest". Empty if all clusters are listed.
@@ -34,5 +36,8 @@ struct Profile {
   std::vector<ExampleRow> outlying;    ///< For each cluster, the farthest first.
   std::vector<DistanceBin> histogram;  ///< Ascending, without the empty bins.
 };
+
+/// Looks up the ids of the typical and the outlying rows, if the input has any. Long ones are shortened.
+void add_ids(Profile& profile, const Input& input);
 
 }  // namespace flashkmeans::io
