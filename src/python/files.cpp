@@ -9,6 +9,7 @@
 #include "base/thread_pool.hpp"
 #include "flashkmeans/error.hpp"
 #include "io/columns.hpp"
+#include "io/result/model_columns.hpp"
 #include "io/skipped_rows.hpp"
 #include "python/report.hpp"
 #include "python/signals.hpp"
@@ -46,15 +47,16 @@ io::InputOptions make_options(const std::string& role, nb::handle dataset, nb::h
 
 nb::tuple open_files(nb::handle given_paths, io::InputOptions options, nb::handle given_names) {
   const std::vector<std::string> paths = each_encoded(given_paths);
-  if (options.columns.keep.empty()) options.columns.names = each_encoded(given_names);
+  const std::vector<std::string> model_names = each_encoded(given_names);
   options.check_interrupt = SignalCheck();
-  std::unique_ptr<io::Input> input;
+  io::MatchedInput matched;
   {
     const nb::gil_scoped_release released;
-    input = io::open_input(paths, options);
+    matched = io::open_matching(paths, options, model_names, "the model");
   }
-  const nb::list notes = decoded(input->notes());
-  return nb::make_tuple(std::move(input), notes);
+  nb::list notes = decoded(matched.input->notes());
+  if (!matched.warning.empty()) notes.append(decoded(matched.warning));
+  return nb::make_tuple(std::move(matched.input), notes);
 }
 
 std::vector<size_t> choose_columns(const io::InputOptions& options, size_t width, nb::handle names) {

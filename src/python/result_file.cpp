@@ -49,7 +49,7 @@ nb::dict describe_run(const io::RunRecord& record) {
       run[name] = value;
     }
   });
-  run["columns"] = nb::list();
+  run["columns"] = decoded(record.columns);
   run["shards"] = describe(record.shards);
   return run;
 }
@@ -82,6 +82,7 @@ io::RunRecord record_of(const nb::tuple& report, const nb::dict& run) {
       value = nb::cast<T>(run[name]);
     }
   });
+  record.columns = each_encoded(run["columns"]);
   for (const nb::handle shard : run["shards"]) {
     record.shards.push_back(
         {encoded(shard[0]), encoded(shard[1]), nb::cast<int64_t>(shard[2]), nb::cast<int64_t>(shard[3])});

@@ -87,6 +87,7 @@ def test_the_layout_of_text_can_be_stated():
         ({"separator": "::"}, "one character"),
         ({"decimal": "dot"}, "decimal is 'dot'"),
         ({"dtype": np.dtype(">f4")}, "little-endian"),
+        ({"dims": 3}, "dtype="),
         ({"columns": []}, "empty"),
         ({"columns": [-1]}, "from 0"),
         ({"columns": [True, False]}, "takes names"),
@@ -149,13 +150,18 @@ def test_named_columns_are_matched_by_name(x):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", InputWarning)
         for new in ("new.csv", frame):
-            np.testing.assert_array_equal(flashkmeans.assign(new, result).labels, result.labels)
+            for model in (result, "r.h5"):
+                np.testing.assert_array_equal(flashkmeans.assign(new, model).labels, result.labels)
             np.testing.assert_array_equal(quantizer.encode(new), quantizer.encode(x[:, :2]))
-    with pytest.raises(ValueError, match='lacks the column "age"'):
-        flashkmeans.assign(frame[["income", "other"]], result)
-    with pytest.warns(InputWarning, match="by position"):
-        renamed = flashkmeans.assign(pandas.DataFrame(x[:, :2], columns=["p", "q"]), result)
-    np.testing.assert_array_equal(renamed.labels, result.labels)
+    for names in (["income", "other"], ["p", "q"]):
+        write_csv(f"{names[0]}.csv", x[:, :2], names)
+    for read in (str, pandas.read_csv):
+        with pytest.raises(ValueError, match='lacks the column "age"'):
+            flashkmeans.assign(read("income.csv"), result)
+        for path, columns in (("p.csv", None), ("income.csv", ["income", "other"])):
+            with pytest.warns(InputWarning, match="by position"):
+                renamed = flashkmeans.assign(read(path), result, columns=columns)
+            np.testing.assert_array_equal(renamed.labels, result.labels)
 
 
 def test_a_saved_result_is_that_of_the_command(x, command):
@@ -166,7 +172,7 @@ def test_a_saved_result_is_that_of_the_command(x, command):
     result.save("ours.h5")
     for loaded in map(flashkmeans.load, ("ours.h5", "theirs.h5")):
         assert_same(loaded, result)
-        for name in ("distances", "order", "offsets", "history", "converged", "metric"):
+        for name in ("distances", "order", "offsets", "history", "converged", "metric", "columns"):
             np.testing.assert_array_equal(getattr(loaded, name), getattr(result, name), strict=True)
     assert flashkmeans.load("ours.h5").seconds == result.seconds
     with h5py.File("ours.h5") as ours, h5py.File("theirs.h5") as theirs:
