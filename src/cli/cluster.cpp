@@ -1,7 +1,5 @@
 // `fit` and `assign`. Every rank runs all of this; the leader alone owns the files and speaks.
-#include <unistd.h>
-
-#include <cstdlib>
+#include <filesystem>
 
 #include "cli/checkpoints.hpp"
 #include "cli/commands.hpp"
@@ -12,6 +10,7 @@
 #include "cli/problem.hpp"
 #include "cli/progress.hpp"
 #include "cli/ranks.hpp"
+#include "cli/shard_folders.hpp"
 #include "cli/values.hpp"
 #include "io/result/distance_tally.hpp"
 #include "io/result/result_writer.hpp"
@@ -23,8 +22,8 @@ constexpr int64_t kLeastListMemory = 64 << 10;
 constexpr int64_t kMostListMemory = int64_t{512} << 20;
 
 std::string working_directory() {
-  const std::unique_ptr<char, void (*)(void*)> path(getcwd(nullptr, 0), std::free);
-  return path ? path.get() : "";
+  std::error_code removed;
+  return std::filesystem::current_path(removed);
 }
 
 class Clustering {
@@ -71,11 +70,13 @@ class Clustering {
     record_.dims = problem_->rows().dims();
     record_.settings = problem_->settings();
     record_.shards = problem_->rows().shards();
+    record_.folders = input_folders(arguments_);
     record_.columns = problem_->columns();
     record_.program_version = version();
     record_.command_line = arguments_.command_line;
     record_.working_directory = working_directory();
     record_.ranks = ranks_.size();
+    if (ranks_.leads()) keep_exports_apart(arguments_.exports, record_.folders, record_.shards, "", console_);
   }
 
   /// Ranks that were given different jobs would hang, or add up sums that do not belong together.

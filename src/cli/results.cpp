@@ -3,6 +3,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/destinations.hpp"
+#include "cli/shard_folders.hpp"
 #include "cli/summary.hpp"
 #include "cli/values.hpp"
 #include "io/export/export.hpp"
@@ -55,6 +56,8 @@ void run_export(const Arguments& arguments, const Console& console) {
   if (io::kind_of(path) == io::FileKind::quantizer) {
     export_quantizer(io::QuantizerReader(path), arguments.exports);
   } else {
+    const io::RunRecord run = io::ResultReader(path).record();
+    keep_exports_apart(arguments.exports, run.folders, run.shards, run.working_directory, console);
     written = write_exports(path, arguments.exports);
   }
   console.summary(concat("Wrote ", joined(written, ", "), "\n"));

@@ -216,4 +216,17 @@ std::vector<std::string> expand_folders(std::span<const std::string> paths, cons
   return files;
 }
 
+Newcomer effect_of_adding(const std::filesystem::path& name, const std::string& shard) {
+  const auto is_unseen = [](const std::string& part) { return part.starts_with('.') || is_marker(part); };
+  const std::string kind = extension_of(name.filename().string());
+  const std::string shards_kind = extension_of(shard);
+  // Without an extension, the shards may be tables too.
+  const bool looks_below = shards_kind.empty() || is_table(shard) || rank_of(shards_kind) == 0;
+  if (std::ranges::any_of(name, is_unseen) || rank_of(kind) < rank_of(shards_kind) ||
+      (name.has_parent_path() && !(looks_below && is_table(name)))) {
+    return Newcomer::left_out;
+  }
+  return kind == shards_kind || rank_of(kind) > rank_of(shards_kind) ? Newcomer::read : Newcomer::rival;
+}
+
 }  // namespace flashkmeans::io

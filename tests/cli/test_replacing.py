@@ -1,9 +1,10 @@
-"""A run loses neither its own output nor the permissions of the one that it replaces."""
+"""A run spoils neither its own output, nor the permissions of the one that it replaces, nor the next run's input."""
 
 import os
 import struct
 from pathlib import Path
 
+import numpy as np
 import pytest
 from harness import CHECKPOINT, FIT, faults, finish, load, run, start_iterating
 
@@ -77,3 +78,42 @@ def test_a_private_result_is_private_while_it_is_replaced(unbroken):
     assert (mode(".out.h5.partial"), mode(CHECKPOINT)) == (0o600, 0o600)
     process.terminate()
     finish(process, None)
+
+
+@pytest.mark.parametrize(
+    ("shard", "export", "outcome"),
+    [
+        ("npy", "shards/c.npy", "refused"),
+        ("npy", "link/../shards/c.NPY", "refused"),
+        ("csv", "shards/c.csv", "refused"),
+        ("csv", "link/c.npy", "refused"),
+        ("npy", "shards/c.fvecs", "warned"),
+        ("npy", "shards/c.csv", "left out"),
+        ("npy", "shards/.c.npy", "left out"),
+        ("npy", "shards/below/c.npy", "left out"),
+        ("npy", "shards.npy", "left out"),
+    ],
+)
+def test_an_export_does_not_become_a_shard(rows, shard, export, outcome):
+    Path("shards/below").mkdir(parents=True)
+    Path("link").symlink_to("shards")
+    np.save("shards/0.npy", rows) if shard == "npy" else np.savetxt("shards/0.csv", rows, delimiter=",")
+    fit = ("fit", "shards", "-k", 3, "-o", "shards/out.h5", "-q")
+    run(*fit)
+    for words in ((*fit, "--export-centroids", export), ("export", "shards/out.h5", "--centroids", export)):
+        Path(export).unlink(missing_ok=True)
+        message = run(*words, status=2 if outcome == "refused" else 0).stderr
+        assert ("input folder" in message) == (outcome != "left out")
+    if outcome == "warned":
+        assert "several kinds" in run(*fit, status=1).stderr
+    else:
+        run(*fit)
+        assert len(load("shards/out.h5")["labels"]) == 2000
+
+
+def test_an_export_among_listed_shards_earns_a_warning(rows):
+    np.save("0.npy", rows)
+    np.save("1.npy", rows)
+    words = ("-k", 3, "-o", "out.h5", "-qf", "--export-centroids", "c.npy")
+    assert run("fit", "0.npy", *words).stderr == ""
+    assert "*.npy" in run("fit", "0.npy", "1.npy", *words).stderr

@@ -138,7 +138,7 @@ int64_t record_bytes(const RunRecord& record) {
   constexpr int64_t kProfileTables = 256 << 10;
   const int64_t profile =
       std::min(kProfileTables, record.rows * kBytesForAnEntry) + record.settings.clusters * int64_t{sizeof(double)};
-  return 2 * text + entries * kBytesForAnEntry + stored_bytes(record.columns) + profile;
+  return 2 * text + entries * kBytesForAnEntry + stored_bytes(record.folders) + stored_bytes(record.columns) + profile;
 }
 
 void write_record(ArchiveWriter& archive, const RunRecord& record) {
@@ -147,6 +147,7 @@ void write_record(ArchiveWriter& archive, const RunRecord& record) {
   write_history(archive, "history", record.summary.history);
   archive.add("history/seconds", record.seconds.iterations);
   write_table(archive, "shards", std::span(record.shards));
+  if (!record.folders.empty()) archive.add("shards/folders", record.folders);
   if (!record.columns.empty()) archive.add("columns", record.columns);
   if (record.profile.mean_distances.empty()) return;
   archive.add("profile/mean_distances", record.profile.mean_distances);
@@ -161,6 +162,7 @@ RunRecord read_record(const ArchiveReader& archive) {
   record.summary.history = read_history(archive, "history");
   record.seconds.iterations = archive.all<double>("history/seconds");
   record.shards = read_table<Shard>(archive, "shards");
+  record.folders = archive.texts("shards/folders");
   record.columns = archive.texts("columns");
   record.profile.mean_distances = archive.all<double>("profile/mean_distances");
   for_each_table(record.profile, [&]<class Row>(const char* group, std::vector<Row>& table) {

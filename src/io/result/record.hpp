@@ -57,6 +57,7 @@ struct RunRecord {
   Settings settings;
   Summary summary;
   std::vector<Shard> shards;
+  std::vector<std::string> folders;  ///< The inputs that were folders, as absolute paths.
   std::vector<std::string> columns;  ///< A name for each dimension, or none.
   Profile profile;
 
