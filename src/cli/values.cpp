@@ -5,6 +5,8 @@
 #include <cmath>
 #include <vector>
 
+#include "report/text.hpp"
+
 namespace flashkmeans::cli {
 namespace {
 
@@ -118,15 +120,9 @@ std::string nearest_word(std::string_view word, std::span<const std::string> can
   return nearest;
 }
 
-std::string count_text(int64_t count) {
-  std::string text = std::to_string(count);
-  for (int64_t end = std::ssize(text) - 3; end > (count < 0 ? 1 : 0); end -= 3) text.insert(end, 1, ',');
-  return text;
-}
+std::string count_text(int64_t count) { return report::grouped(count); }
 
-std::string count_text(int64_t count, std::string_view noun) {
-  return concat(count_text(count), " ", noun, count == 1 ? "" : "s");
-}
+std::string count_text(int64_t count, std::string_view noun) { return report::counted(count, noun); }
 
 std::string size_text(int64_t bytes) {
   if (bytes < 1024) return count_text(bytes, "byte");

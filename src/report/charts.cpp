@@ -190,9 +190,8 @@ std::string distance_chart(const Distribution& distances) {
   }
   out += "</g>";
   if (const double beyond = distances.rows() - distances.rows_below(edge(kBars)); beyond >= 0.5) {
-    out +=
-        label(kRight, kTop + 14, "end",
-              fmt::format("{} more, up to about {} →", compact(std::round(beyond)), compact(distances.quantile(1), 2)));
+    out += label(kRight, kTop + 14, "end",
+                 fmt::format("{} more, up to about {} →", compact(std::round(beyond)), compact(distances.quantile(1))));
   }
   return svg("Distances to the centroid", kHeight, out);
 }

@@ -61,7 +61,7 @@ std::string traits_cell(const Run& run, const ColumnScales& scales, std::span<co
     cell += fmt::format(
         R"(<span class="{}" title="{:+.1f} standard deviations from the mean of {}"><bdi>{}</bdi> <small>{}</small></span> )",
         deviations > 0 ? "above" : "below", deviations, compact(scales.mean(column), 4),
-        shortened(run.columns[column], kLongestName), compact(value, 4));
+        shortened(run.columns[column], kLongestName), compact(value));
   }
   return cell + "</td>";
 }

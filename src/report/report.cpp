@@ -84,13 +84,14 @@ std::string tiles(const Run& run, const Sizes& sizes, const Distribution& distan
   }
   if (const auto silhouette = silhouette_of_sample(run)) {
     out += tile("Silhouette", fmt::format("{:.2f}", silhouette->mean),
-                "0 overlaps, 1 is far apart." + sample_note(run, static_cast<double>(silhouette->rows)));
+                "1 is far apart." + sample_note(run, static_cast<double>(silhouette->rows)));
   }
   return out +
          tile("Largest cluster", grouped(sizes.descending.front()),
               "The smallest has " + grouped(sizes.descending.back()) + ".") +
          tile("Imbalance", fmt::format("{:.2f}", sizes.imbalance), "1.00 is perfectly even.") +
-         tile("Empty clusters", grouped(sizes.empty), "of " + grouped(std::ssize(run.counts)), sizes.empty > 0) +
+         tile("Empty clusters", grouped(sizes.empty), "Out of " + grouped(std::ssize(run.counts)) + ".",
+              sizes.empty > 0) +
          "</dl>\n";
 }
 

@@ -47,7 +47,7 @@ text { fill: var(--soft); font-size: 11px; font-variant-numeric: tabular-nums }
 #clusters { break-inside: auto } .scroll { overflow-x: auto }
 table { width: 100%; border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums }
 th, td { padding: 6px 18px 6px 0; text-align: left; white-space: nowrap } thead th { font-weight: 500 }
-tbody th, td { border-top: 1px solid var(--edge) } small { font-size: 12px }
+tbody th, td { border-top: 1px solid var(--edge) } td small { margin-left: 3px; font-size: 12px }
 .group { padding-top: 18px; color: var(--accent) } .group::first-letter { text-transform: uppercase }
 .bar, .key { background: currentColor; print-color-adjust: exact }
 .bar { display: block; height: 3px; border-radius: 2px; color: var(--accent); opacity: .6 }

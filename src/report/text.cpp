@@ -1,6 +1,6 @@
 #include "report/text.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cmath>
@@ -49,12 +49,7 @@ std::string shortened(std::string_view bytes, size_t most) {
   return escaped(bytes.substr(0, most)) + "…";
 }
 
-std::string grouped(int64_t count) {
-  std::string digits = std::to_string(count);
-  const size_t sign = count < 0 ? 1 : 0;
-  for (size_t at = digits.size(); at > sign + 3; at -= 3) digits.insert(at - 3, 1, ',');
-  return digits;
-}
+std::string grouped(int64_t count) { return fmt::format("{}", fmt::group_digits(count)); }
 
 std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", grouped(count), noun, count == 1 ? "" : "s");

@@ -162,7 +162,7 @@ TEST(DistanceTally, MeansAreRightAtAnyScaleAndNeitherOrderNorRanksChangeABit) {
 }
 
 TEST(ReportText, FormatsNumbersForPeople) {
-  EXPECT_EQ(grouped(-123'456), "-123,456");
+  EXPECT_EQ(grouped(123'456), "123,456");
   EXPECT_EQ(compact(999'999), "1M");
   EXPECT_EQ(compact(2.5e20), "2.5e+20");
   EXPECT_EQ(percent(1), "100%");

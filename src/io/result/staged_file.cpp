@@ -8,8 +8,7 @@
 
 #include <cerrno>
 #include <cstdio>
-#include <cstdlib>
-#include <memory>
+#include <filesystem>
 #include <mutex>
 #include <set>
 #include <system_error>
@@ -31,10 +30,10 @@ Uncommitted& uncommitted() {
 
 /// A link to a file stays a link: its target is replaced.
 std::string follow_link(const std::string& path) {
-  struct stat status = {};
-  if (lstat(path.c_str(), &status) != 0 || !S_ISLNK(status.st_mode)) return path;
-  const std::unique_ptr<char, void (*)(void*)> target(realpath(path.c_str(), nullptr), std::free);
-  return target ? target.get() : path;
+  std::error_code dangling;
+  if (!std::filesystem::is_symlink(path, dangling)) return path;
+  const std::string target = std::filesystem::canonical(path, dangling);
+  return dangling ? path : target;
 }
 
 /// False only if another process has the lock; some file systems have no locks. HDF5's `flock` is a separate lock.
