@@ -19,7 +19,7 @@ enum class EmptyClusters { farthest, keep };
 enum class Phase { checking, seeding, iterating, labelling };
 
 struct IterationStats {
-  double inertia = 0;  ///< After the update, from the cluster sums: good to about 1e-15 of the data's total scatter.
+  double inertia = 0;  ///< After the update. Good to about five digits at the least, and usually to twelve.
   double shift = 0;    ///< Summed squared movement of the centroids.
   double changed = 0;  ///< Share of labels that changed; out of core, among the rows whose labels stay in memory.
   int64_t refilled = 0;

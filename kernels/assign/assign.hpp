@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "assign/notes.hpp"
+#include "assign/row_state.hpp"
 #include "assign/tiles.hpp"
 #include "common/launch.hpp"
 #include "update/update.hpp"
@@ -15,7 +15,7 @@ constexpr int32_t kUnsure = -2;
 constexpr int32_t kUnchanged = -1;
 
 /// What the filter found, at [split * rows + row].
-struct Findings {
+struct FilterOutput {
   int32_t* picks = nullptr;
   /// For unsure rows, four words, one from each thread: a mask of columns, then two groups a <= b, a byte each.
   /// The candidates are those columns of those groups, or of all groups if a > b. May be null.
@@ -39,14 +39,14 @@ struct CentroidSize {
 };
 
 /// Lowers each centroid's bias by a slope times its length. Null where that is not done.
-struct Grading {
+struct Allowances {
   CentroidSize* sizes = nullptr;  ///< For every place in the tiles.
   float* slopes = nullptr;        ///< For each problem.
 };
 
 struct FilterArgs {
   RowBlock rows;  ///< fp16, 16-byte aligned, `dims` a multiple of 8.
-  RowNotes notes;
+  RowStates states;
   const BoundTerms* terms = nullptr;
   const RunStatus* status = nullptr;
   const std::byte* tiles = nullptr;
@@ -58,8 +58,8 @@ struct FilterArgs {
   /// With `list`: if the plan is active, only the listed rows. Without: only if it is active, and only its movers.
   const SkipPlan* skip = nullptr;
   const int32_t* list = nullptr;
-  Findings out;
-  Grading grading;  ///< Only for `filter_wide`.
+  FilterOutput out;
+  Allowances allowances;  ///< Only for `filter_wide`.
 };
 
 constexpr int kNarrowRows = 192;
@@ -76,7 +76,7 @@ constexpr int kFewGroupDims = 128;
 bool has_hopper_kernels();
 
 /// 1, 2 or 4 tiles of 64 centroids. The depth is a power of two from 8 to 128, and at most `kFewGroupDims` over all
-/// tiles. It takes no splits and writes no bounds, and its findings mask groups.
+/// tiles. It takes no splits and writes no bounds, and its results mask groups.
 void filter_few(const Launch& launch, const FilterArgs& args);
 
 /// Hopper, depth 16 or a multiple of 32 up to `kNarrowDepth`, tiles of 64 or 128 centroids.
@@ -94,7 +94,7 @@ struct FloatCentroids {
 
 struct SettleArgs {
   RowBlock rows;
-  RowNotes notes;
+  RowStates states;
   const BoundTerms* terms = nullptr;
   const RunStatus* status = nullptr;
   const double* centroids = nullptr;
@@ -103,19 +103,19 @@ struct SettleArgs {
   int32_t splits = 1;
   int32_t split_centroids = 0;
   int32_t group_mask = 0;
-  Findings found;
+  FilterOutput found;
   int32_t* labels = nullptr;
   /// Whether the labels hold an earlier assignment. If `moves` counts, each row's first pick becomes its `ChangeWord`.
   bool compare = false;
   Moves moves;
-  const float* slopes = nullptr;  ///< As in `Grading`.
+  const float* slopes = nullptr;  ///< As in `Allowances`.
 };
 
 void settle(const Launch& launch, const SettleArgs& args);
 
 struct SkipArgs {
   RowBlock rows;  ///< As for the filter, and of one problem.
-  RowNotes notes;
+  RowStates states;
   const BoundTerms* terms = nullptr;
   const RunStatus* status = nullptr;
   const float* drifts = nullptr;
@@ -129,7 +129,7 @@ struct SkipArgs {
   const int32_t* labels = nullptr;
   SkipPlan* plan = nullptr;
   int32_t* movers = nullptr;
-  Findings against_movers;
+  FilterOutput against_movers;
   int32_t* list = nullptr;
 };
 

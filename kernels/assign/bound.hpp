@@ -98,15 +98,15 @@ class RowBound {
 
   /// At least the score that a centroid of this length would have had, if `slope` times its length had not been
   /// taken off.
-  [[nodiscard]] FK_PORTABLE static float ungraded(float score, float slope, float length) {
+  [[nodiscard]] FK_PORTABLE static float without_allowance(float score, float slope, float length) {
     return fmaf(1.01F * slope, length, score);
   }
   [[nodiscard]] FK_PORTABLE float longest_centroid() const { return terms_.centroids.norm + kSmallestNormal; }
 
-  /// `threshold` for scores that were graded by `slope` and got the row's offset last. The centroid that scored
+  /// `threshold` for scores that were lowered by `slope` and got the row's offset last. The centroid that scored
   /// `best` is no longer than `length`.
-  [[nodiscard]] FK_PORTABLE float graded_threshold(float best, float slope, float length) const {
-    const float plain = ungraded(best, slope, length);
+  [[nodiscard]] FK_PORTABLE float threshold_with_allowance(float best, float slope, float length) const {
+    const float plain = without_allowance(best, slope, length);
     const Rivals rivals = rivals_of(plain);
     const float own_slope = error_slope(rivals) + terms_.accumulation * slope;
     float margin = fmaf(0x1p-22F * rivals.reach, rivals.reach, terms_.underflow);

@@ -1,4 +1,4 @@
-// Reads the filter's findings: which splits can hold a row's nearest centroid, and which centroids in them.
+// Reads the filter's results: which splits can hold a row's nearest centroid, and which centroids in them.
 #pragma once
 
 #include "assign/assign.hpp"
@@ -18,9 +18,10 @@ __device__ __forceinline__ SplitSummary summarise_splits(const SettleArgs& args,
   for (int split = 0; split < args.splits; ++split)
     floor = fminf(floor, args.found.scores[split * args.rows.rows + row].x);
 
-  const RowBound bound(args.terms[problem], args.notes.norms(row).unpack());
-  const float best = RowBound::ungraded(__int_as_float(__float_as_int(floor) | args.group_mask),
-                                        args.slopes != nullptr ? args.slopes[problem] : 0, bound.longest_centroid());
+  const RowBound bound(args.terms[problem], args.states.norms(row).unpack());
+  const float best =
+      RowBound::without_allowance(__int_as_float(__float_as_int(floor) | args.group_mask),
+                                  args.slopes != nullptr ? args.slopes[problem] : 0, bound.longest_centroid());
   return {best, bound.threshold(best), bound};
 }
 
@@ -39,10 +40,10 @@ __device__ __forceinline__ int32_t merge_splits(const SettleArgs& args, int32_t 
     second = fminf(second, contends ? scores.y : scores.x);
     floor = fminf(floor, scores.x);
   }
-  if (args.notes.has_bounds()) {
+  if (args.states.has_bounds()) {
     const float rest = summary.bound.lower(pick == kUnsure ? floor : second);
-    args.notes.whole(row) = {args.notes.norms(row).with_runner_up(kNoRunnerUp),
-                             PackedBounds::pack({summary.bound.upper(summary.best), INFINITY, rest})};
+    args.states.whole(row) = {args.states.norms(row).with_runner_up(kNoRunnerUp),
+                              PackedBounds::pack({summary.bound.upper(summary.best), INFINITY, rest})};
   }
   return pick;
 }

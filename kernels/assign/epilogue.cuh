@@ -8,7 +8,7 @@
 #include <climits>
 
 #include "assign/assign.hpp"
-#include "common/team.cuh"
+#include "common/lane_group.cuh"
 
 namespace flashkmeans::kernels {
 
@@ -88,7 +88,7 @@ class ScoreGrid {
     }
   }
 
-  /// Writes both rows' findings. The whole warp calls it together.
+  /// Writes both rows' results. The whole warp calls it together.
   template <bool kGraded = false>
   __device__ __forceinline__ void publish(const FilterArgs& args, int32_t problem, int32_t split, OwnRow own) const {
     const int thread = static_cast<int>(threadIdx.x) % 4;
@@ -101,13 +101,13 @@ class ScoreGrid {
     if constexpr (kGraded) {
       const int winner = winner_of_own_row(group_mask);
       const int64_t first = (int64_t{problem} * args.problem_tiles + split * args.split_tiles) * args.format.centroids;
-      const float length = winner >= 0 ? args.grading.sizes[first + winner].length : bound.longest_centroid();
-      const float slope = args.grading.slopes[problem];
-      own_threshold = bound.graded_threshold(best, slope, length);
-      best = RowBound::ungraded(best, slope, length);
+      const float length = winner >= 0 ? args.allowances.sizes[first + winner].length : bound.longest_centroid();
+      const float slope = args.allowances.slopes[problem];
+      own_threshold = bound.threshold_with_allowance(best, slope, length);
+      best = RowBound::without_allowance(best, slope, length);
     }
     const float other_threshold = __shfl_xor_sync(kWholeWarp, own_threshold, 1);
-    const bool wants_second = args.out.scores != nullptr || args.notes.has_bounds();
+    const bool wants_second = args.out.scores != nullptr || args.states.has_bounds();
 
     const ThreadFindings found[2] = {findings_of(0, odd ? other_threshold : own_threshold, group_mask, wants_second),
                                      findings_of(1, odd ? own_threshold : other_threshold, group_mask, wants_second)};
@@ -127,8 +127,8 @@ class ScoreGrid {
       const SkipBounds bounds = {bound.upper(best), bound.lower(losers.runner_up_score),
                                  bound.lower(sure ? losers.rest_score : floor)};
       if (writes)
-        args.notes.whole(own.index) = {own.norms.with_runner_up(sure ? losers.runner_up : kNoRunnerUp),
-                                       PackedBounds::pack(bounds)};
+        args.states.whole(own.index) = {own.norms.with_runner_up(sure ? losers.runner_up : kNoRunnerUp),
+                                        PackedBounds::pack(bounds)};
     }
 
     const int32_t own_slot = !sure && own.index >= 0 && args.out.candidates != nullptr ? slot : -1;

@@ -5,7 +5,7 @@
 // busiest, so the minima are held against the threshold on the floating-point unit. A row's offset only has to keep its
 // scores from being negative, so a block uses one for all of its rows, and products start straight from the biases.
 #include "assign/fragments.cuh"
-#include "common/chain.cuh"
+#include "common/dependent_launch.cuh"
 #include "ptx/mma.cuh"
 #include "ptx/scheduling.cuh"
 
@@ -86,7 +86,7 @@ struct LoadedRows {
         pieces[r][chunk] = row[has(args, chunk) ? 4 * chunk : -thread];
       }
     }
-    own_norms = args.notes.norms(lesser(first + 8 * thread, span.end - 1));
+    own_norms = args.states.norms(lesser(first + 8 * thread, span.end - 1));
   }
 };
 
@@ -264,7 +264,7 @@ void launch_depth(const Launch& launch, const FilterArgs& args) {
   using Chosen = Tiles<kGroups, kDepth>;
   const SpanGrid grid =
       SpanGrid::in_waves(args.rows, kThreads, kLongestSpan, Chosen::kBlocksAtOnce * launch.multiprocessors);
-  chain(launch, filter_few_kernel<Chosen>, {grid.blocks(args.rows), kThreads}, args, grid);
+  launch_dependent(launch, filter_few_kernel<Chosen>, {grid.blocks(args.rows), kThreads}, args, grid);
 }
 
 }  // namespace

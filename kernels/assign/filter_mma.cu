@@ -4,7 +4,7 @@
 // Centroids pass through two shared buffers, `kStageChunks` * 32 dimensions at a time, with one barrier for each.
 // Rows that are no deeper than that stay in registers; others come from the cache again for every tile.
 #include "assign/fragments.cuh"
-#include "common/chain.cuh"
+#include "common/dependent_launch.cuh"
 #include "ptx/async.cuh"
 #include "ptx/mma.cuh"
 
@@ -130,7 +130,7 @@ void filter_mma(const Launch& launch, const FilterArgs& args, bool half_steps) {
   auto* kernel = half_steps   ? filter_mma_kernel<true, false>
                  : keeps_rows ? filter_mma_kernel<false, true>
                               : filter_mma_kernel<false, false>;
-  chain(launch, kernel, {filter_grid(launch, args, kMmaRows, kBlocksAtOnce), kThreads}, args);
+  launch_dependent(launch, kernel, {filter_grid(launch, args, kMmaRows, kBlocksAtOnce), kThreads}, args);
 }
 
 }  // namespace flashkmeans::kernels

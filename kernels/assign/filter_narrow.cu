@@ -9,7 +9,7 @@
 #include "assign/fragments.cuh"
 #include "assign/ring.cuh"
 #include "assign/schedule.cuh"
-#include "common/chain.cuh"
+#include "common/dependent_launch.cuh"
 #include "ptx/wgmma.cuh"
 
 namespace flashkmeans::kernels {
@@ -64,7 +64,7 @@ __device__ __forceinline__ void stage_headers(const FilterArgs& args, RingCursor
     for (int place = lane; more && place < kNarrowRows; place += kWarp) {
       const int32_t row = work.row(place);
       slot.rows[place] = work.has(place) ? row : -1;
-      ptx::copy_async_8(ptx::shared_address(&slot.norms[place]), &args.notes.norms(row));
+      ptx::copy_async_8(ptx::shared_address(&slot.norms[place]), &args.states.norms(row));
     }
     ptx::barrier_arrive_after_copies(ring.full());
     if (lane == 0) slot.problem = more ? work.problem : -1;
@@ -192,7 +192,8 @@ void launch_tile(const Launch& launch, const FilterArgs& args) {
   const Rings rings = choose_rings(args);
   const int shared = rings.tile_stages * Tile::kBytes + rings.row_stages * rings.slot_bytes;
   cudaFuncSetAttribute(filter_narrow_kernel<Tile>, cudaFuncAttributeMaxDynamicSharedMemorySize, kRingBytes);
-  chain(launch, filter_narrow_kernel<Tile>, {filter_grid(launch, args, kNarrowRows, 1), kThreads, shared}, args, rings);
+  launch_dependent(launch, filter_narrow_kernel<Tile>, {filter_grid(launch, args, kNarrowRows, 1), kThreads, shared},
+                   args, rings);
 }
 
 template <int kCentroids, int kDepth = 16>

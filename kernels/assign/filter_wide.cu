@@ -3,7 +3,7 @@
 // Tile: 128 rows x 256 centroids, in slabs of 64 dimensions. One persistent block on each multiprocessor.
 // Roles: two consumer warpgroups of 64 rows take turns on the tensor cores. A producer warpgroup gathers row slabs
 //   into one ring, in fragment order, and its first thread streams centroid slabs into another.
-// With grading, the rows' offsets are added last, because the error of so many steps grows with the size of the
+// With allowances, the rows' offsets are added last, because the error of so many steps grows with the size of the
 //   accumulators.
 // Barriers: if a row tile's slabs all fit in their ring, they are loaded for its first centroid tile and let go of
 //   in its last. Otherwise they stream again for each. A tile's biases arrive with its first slab.
@@ -11,7 +11,7 @@
 #include "assign/fragments.cuh"
 #include "assign/ring.cuh"
 #include "assign/schedule.cuh"
-#include "common/chain.cuh"
+#include "common/dependent_launch.cuh"
 #include "ptx/scheduling.cuh"
 #include "ptx/wgmma.cuh"
 
@@ -155,9 +155,10 @@ void filter_wide(const Launch& launch, const FilterArgs& args) {
   const int row_stages = slabs > 6 && slabs <= kMostStages ? kMostStages : 6;
   const int tile_stages = (kRingBytes - 2 * kBiasBytes - row_stages * kRowSlabBytes) / kTileSlabBytes;
   const Rings rings = {tile_stages, row_stages, slabs};
-  auto* kernel = args.grading.sizes != nullptr ? filter_wide_kernel<true> : filter_wide_kernel<false>;
+  auto* kernel = args.allowances.sizes != nullptr ? filter_wide_kernel<true> : filter_wide_kernel<false>;
   cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kRingBytes);
-  chain(launch, kernel, {filter_grid(launch, args, kWideRows, 1), kConsumers + kProducers, rings.bytes()}, args, rings);
+  launch_dependent(launch, kernel, {filter_grid(launch, args, kWideRows, 1), kConsumers + kProducers, rings.bytes()},
+                   args, rings);
 }
 
 }  // namespace flashkmeans::kernels

@@ -24,8 +24,8 @@ template <int kRows>
 __device__ __forceinline__ PairOfRows load_pair(const FilterArgs& args, const RowTiles<kRows>& work, int place) {
   const int32_t first = work.row(place);
   const int32_t second = work.row(place + 8);
-  const PackedNorms first_norms = args.notes.norms(first);
-  const PackedNorms second_norms = args.notes.norms(second);
+  const PackedNorms first_norms = args.states.norms(first);
+  const PackedNorms second_norms = args.states.norms(second);
   const bool odd = threadIdx.x % 2 != 0;
   const int32_t own = odd ? second : first;
   return {{first, second},

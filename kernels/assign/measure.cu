@@ -18,12 +18,12 @@ __global__ __launch_bounds__(kThreads,
   if (span.begin >= span.end) return;
   inertia.clear();
   __syncthreads();
-  const Team team(rows.dims);
+  const LaneGroup lanes(rows.dims);
   const double* centroids = args.centroids + int64_t{span.problem} * args.clusters * rows.dims;
   const int lane = static_cast<int>(threadIdx.x) % kWarp;
   for (int32_t first = span.begin + static_cast<int>(threadIdx.x) - lane; first < span.end; first += kThreads) {
-    const double distance = team.over_warp_rows(first, span.end, [&](int32_t row) {
-      return team.distance<Access>(rows, span.problem, row, centroids + int64_t{args.labels[row]} * rows.dims);
+    const double distance = lanes.over_warp_rows(first, span.end, [&](int32_t row) {
+      return lanes.distance<Access>(rows, span.problem, row, centroids + int64_t{args.labels[row]} * rows.dims);
     });
     const int32_t row = first + lane;
     const bool present = row < span.end;

@@ -2,8 +2,8 @@
 // lower bounds on the distances to its runner-up and to all others. The first two are cheap to measure again. The few
 // centroids that moved far are scored afresh, so the third only loses the largest drift of the rest.
 #include "assign/assign.hpp"
-#include "common/chain.cuh"
-#include "common/team.cuh"
+#include "common/dependent_launch.cuh"
+#include "common/lane_group.cuh"
 
 namespace flashkmeans::kernels {
 namespace {
@@ -66,7 +66,7 @@ __device__ __forceinline__ float2 rounded_squares(const SkipArgs& args, int32_t 
 
 /// What a row's bounds are moved on with.
 struct RowNews {
-  SkipNote note;
+  SkipState state;
   int32_t label;
   int32_t nearest_mover;  // Or `kUnsure`.
   float2 mover_scores;
@@ -76,15 +76,15 @@ struct RowNews {
 
 __device__ __forceinline__ SkipBounds moved_bounds(const SkipArgs& args, const SkipPlan& plan, const BoundTerms& terms,
                                                    const RowNews& news) {
-  const SkipBounds before = news.note.known_bounds(args.clusters);
+  const SkipBounds before = news.state.known_bounds(args.clusters);
   SkipBounds bounds = {__fadd_ru(before.own, news.own_drift), __fsub_rd(before.runner_up, news.runner_up_drift),
                        __fsub_rd(before.rest, plan.rest_drift)};
   if (plan.movers == 0) return bounds;
 
-  const RowBound bound(terms, news.note.norms.unpack());
+  const RowBound bound(terms, news.state.norms.unpack());
   const float nearest = bound.lower(news.mover_scores.x);
   const bool own_leads = news.nearest_mover == news.label;
-  const bool runner_up_leads = news.nearest_mover == news.note.norms.runner_up(args.clusters);
+  const bool runner_up_leads = news.nearest_mover == news.state.norms.runner_up(args.clusters);
   const float others = own_leads || runner_up_leads ? bound.lower(news.mover_scores.y) : nearest;
   if (own_leads) bounds.own = bound.upper(__int_as_float(__float_as_int(news.mover_scores.x) | args.group_mask));
   if (news.runner_up_drift > plan.rest_drift)
@@ -116,7 +116,7 @@ __global__ __launch_bounds__(kThreads, 4) void screen_kernel(const __grid_consta
   const SkipPlan plan = {1, args.plan->movers, args.plan->rest_drift, 0};
   const auto conclude = [&](int32_t row, const SkipBounds& bounds) {
     if (decides(bounds, terms)) {
-      args.notes.whole(row).bounds = PackedBounds::pack(bounds);
+      args.states.whole(row).bounds = PackedBounds::pack(bounds);
       args.against_movers.picks[row] = kUnchanged;
     } else {
       failed[atomicAdd(&failed_count, 1)] = row;
@@ -131,14 +131,14 @@ __global__ __launch_bounds__(kThreads, 4) void screen_kernel(const __grid_consta
 #pragma unroll
     for (int i = 0; i < kRowsEach; ++i) {
       const int32_t row = lesser(first + i * kThreads + thread, args.rows.rows - 1);
-      rows[i].note = args.notes.whole(row);
+      rows[i].state = args.states.whole(row);
       rows[i].label = args.labels[row];
       rows[i].nearest_mover = plan.movers > 0 ? args.against_movers.picks[row] : kUnsure;
       rows[i].mover_scores = plan.movers > 0 ? args.against_movers.scores[row] : float2{};
     }
 #pragma unroll
     for (RowNews& news : rows) {
-      const int32_t runner_up = news.note.norms.runner_up(args.clusters);
+      const int32_t runner_up = news.state.norms.runner_up(args.clusters);
       const int32_t pick = news.nearest_mover;
       news.own_drift = args.drifts[news.label];
       news.runner_up_drift = runner_up >= 0 ? args.drifts[runner_up] : 0;
@@ -154,7 +154,7 @@ __global__ __launch_bounds__(kThreads, 4) void screen_kernel(const __grid_consta
       if (decides(bounds, terms) || !(bounds.rest > bounds.own - slack)) {
         conclude(row, bounds);
       } else {
-        const int32_t runner_up = news.note.norms.runner_up(args.clusters);
+        const int32_t runner_up = news.state.norms.runner_up(args.clusters);
         const int2 centroids = {news.label, runner_up >= 0 ? runner_up : news.label};
         doubtful[atomicAdd(&doubtful_count, 1)] = {{centroids}, row, bounds.rest};
       }
@@ -170,7 +170,7 @@ __global__ __launch_bounds__(kThreads, 4) void screen_kernel(const __grid_consta
     __syncthreads();
     for (int index = thread; index < count; index += kThreads) {
       const Doubtful entry = doubtful[index];
-      const PackedNorms norms = args.notes.norms(entry.row);
+      const PackedNorms norms = args.states.norms(entry.row);
       const RowBound bound(terms, norms.unpack());
       const float runner_up =
           norms.runner_up(args.clusters) >= 0 ? bound.lower_from_distance(sqrtf(entry.squares.y)) : INFINITY;
@@ -188,7 +188,7 @@ __global__ __launch_bounds__(kThreads, 4) void screen_kernel(const __grid_consta
 
 void screen_rows(const Launch& launch, const SkipArgs& args) {
   const int blocks = lesser(ceil_div(args.rows.rows, kSpanRows), 32 * launch.multiprocessors);
-  chain(launch, screen_kernel, {dim3(blocks), kThreads}, args);
+  launch_dependent(launch, screen_kernel, {dim3(blocks), kThreads}, args);
 }
 
 }  // namespace flashkmeans::kernels

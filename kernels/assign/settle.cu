@@ -1,11 +1,11 @@
-// Turns the filter's findings into labels.
+// Turns the filter's results into labels.
 //
 // A block takes a span of rows and queues the unsure ones. Each thread then takes one of those and lists its
-// candidates, a bounded number a round; all teams measure the listed pairs; each thread keeps its best.
+// candidates, a bounded number a round; all lane groups measure the listed pairs; each thread keeps its best.
 // However many candidates a row has, it only takes more rounds. Reading the centroids is the cost, so they are
 // first compared in float32, and only rows that this leaves open are done again in float64.
 #include "assign/candidates.cuh"
-#include "common/chain.cuh"
+#include "common/dependent_launch.cuh"
 #include "common/row_marks.cuh"
 #include "update/moves.cuh"
 
@@ -44,12 +44,12 @@ struct ExactJudge {
   double least = INFINITY;
   int32_t best = 0;
 
-  __device__ __forceinline__ static Team team_for(int dims) { return Team(dims); }
+  __device__ __forceinline__ static LaneGroup lanes_for_row(int dims) { return LaneGroup(dims); }
 
-  __device__ __forceinline__ static void measure(const SettleArgs& args, const Team& team, RowSpan span, Pair& pair,
-                                                 bool writes) {
+  __device__ __forceinline__ static void measure(const SettleArgs& args, const LaneGroup& lanes, RowSpan span,
+                                                 Pair& pair, bool writes) {
     const double* centroid = args.centroids + (int64_t{span.problem} * args.clusters + pair.centroid) * args.rows.dims;
-    const double distance = team.distance<Access>(args.rows, span.problem, span.begin + pair.row, centroid);
+    const double distance = lanes.distance<Access>(args.rows, span.problem, span.begin + pair.row, centroid);
     if (writes) pair.distance = distance;
   }
 
@@ -70,24 +70,26 @@ struct QuickJudge {
   float others_lower = INFINITY;
   int32_t best = kUnsure;
 
-  __device__ __forceinline__ static Team team_for(int dims) { return Team(dims > 2 * kLanes ? kLanes : kLanes / 2); }
-
-  __device__ __forceinline__ static void measure(const SettleArgs& args, const Team& team, RowSpan span, Pair& pair,
-                                                 bool writes) {
-    if (team.width == Team::kWidest) return measure_by<kLanes>(args, team, span, pair, writes);
-    measure_by<kLanes / 2>(args, team, span, pair, writes);
+  __device__ __forceinline__ static LaneGroup lanes_for_row(int dims) {
+    return LaneGroup(dims > 2 * kLanes ? kLanes : kLanes / 2);
   }
 
-  /// The team takes `kStep` values at a time.
+  __device__ __forceinline__ static void measure(const SettleArgs& args, const LaneGroup& lanes, RowSpan span,
+                                                 Pair& pair, bool writes) {
+    if (lanes.width == LaneGroup::kWidest) return measure_by<kLanes>(args, lanes, span, pair, writes);
+    measure_by<kLanes / 2>(args, lanes, span, pair, writes);
+  }
+
+  /// The lane group takes `kStep` values at a time.
   template <int kStep>
-  __device__ __forceinline__ static void measure_by(const SettleArgs& args, const Team& team, RowSpan span, Pair& pair,
-                                                    bool writes) {
+  __device__ __forceinline__ static void measure_by(const SettleArgs& args, const LaneGroup& lanes, RowSpan span,
+                                                    Pair& pair, bool writes) {
     using T = typename Access::T;
     constexpr int kInFlight = sizeof(T) == 8 || !Access::kPlain ? 2 : 4;
     const int dims = args.rows.dims;
     const int32_t index = span.problem * args.clusters + pair.centroid;
-    const T* row = args.rows.row<T>(span.problem, span.begin + pair.row) + 4 * team.lane;
-    const float* centroid = args.floats.values + int64_t{index} * dims + 4 * team.lane;
+    const T* row = args.rows.row<T>(span.problem, span.begin + pair.row) + 4 * lanes.lane;
+    const float* centroid = args.floats.values + int64_t{index} * dims + 4 * lanes.lane;
     const float norm = args.floats.norms[index];
     const float factor = Access::kPlain ? 1.0F : float_factor(Access::divisor(args.rows, span.begin + pair.row));
     float squares[4] = {};
@@ -98,8 +100,8 @@ struct QuickJudge {
       Quad<float> other[kInFlight];
 #pragma unroll
       for (int part = 0; part < kInFlight; ++part) {
-        words[part] = Access::load_words(row, part * kStep, left - 4 * team.lane);
-        other[part] = Access::load(centroid, part * kStep, left - 4 * team.lane);
+        words[part] = Access::load_words(row, part * kStep, left - 4 * lanes.lane);
+        other[part] = Access::load(centroid, part * kStep, left - 4 * lanes.lane);
       }
 #pragma unroll
       for (int part = 0; part < kInFlight; ++part) {
@@ -111,7 +113,7 @@ struct QuickJudge {
         }
       }
     }
-    const float square = team.fold(squares);
+    const float square = lanes.fold(squares);
     if (writes) pair.square_and_norm = {square, norm};
   }
 
@@ -130,8 +132,8 @@ struct QuickJudge {
 /// The whole block calls it together; threads without a row pass a negative `place`.
 template <class Judge>
 __device__ __forceinline__ int32_t nearest_candidate(const SettleArgs& args, RowSpan span, int place, Shared& shared) {
-  const Team team = Judge::team_for(args.rows.dims);
-  const int own = static_cast<int>(threadIdx.x) / team.width;
+  const LaneGroup lanes = Judge::lanes_for_row(args.rows.dims);
+  const int own = static_cast<int>(threadIdx.x) / lanes.width;
   const int warp_first = __shfl_sync(kWholeWarp, own, 0);
   Candidates candidates(args, span.problem, place >= 0 ? span.begin + place : -1);
   CentroidRun upcoming = candidates.next();
@@ -150,9 +152,9 @@ __device__ __forceinline__ int32_t nearest_candidate(const SettleArgs& args, Row
     }
     __syncthreads();
     const int count = shared.pair_count;
-    for (int base = 0; base + warp_first < count; base += kThreads / team.width)
-      Judge::measure(args, team, span, shared.pairs[lesser(base + own, count - 1)],
-                     team.lane == 0 && base + own < count);
+    for (int base = 0; base + warp_first < count; base += kThreads / lanes.width)
+      Judge::measure(args, lanes, span, shared.pairs[lesser(base + own, count - 1)],
+                     lanes.lane == 0 && base + own < count);
     __syncthreads();
     if (threadIdx.x == 0) shared.pair_count = 0;
     for (; last >= 0; last = shared.pairs[last].previous) judge.consider(shared.pairs[last], args.rows.dims);
@@ -166,7 +168,7 @@ __device__ __forceinline__ bool commit(const SettleArgs& args, int32_t problem, 
   if (label == old_label) return false;
   if (args.moves.counters != nullptr) args.found.picks[row] = ChangeWord::of(args.clusters, old_label, label).word;
   args.labels[row] = label;
-  log.note(args.moves, problem, row, old_label, label);
+  log.record(args.moves, problem, row, old_label, label);
   return args.compare;
 }
 
@@ -269,7 +271,7 @@ void settle(const Launch& launch, const SettleArgs& args) {
                                                           : kLongestSpan;
   with_access(args.rows, args.centroids, [&]<class Access>(Access) {
     const SpanGrid grid = SpanGrid::in_waves(args.rows, kWarp, longest, kBlocksAtOnce<Access> * launch.multiprocessors);
-    chain(launch, settle_kernel<Access>, {grid.blocks(args.rows), kThreads}, args, grid);
+    launch_dependent(launch, settle_kernel<Access>, {grid.blocks(args.rows), kThreads}, args, grid);
   });
 }
 

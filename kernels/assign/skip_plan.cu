@@ -2,8 +2,8 @@
 #include <cub/block/block_scan.cuh>
 
 #include "assign/assign.hpp"
-#include "common/chain.cuh"
-#include "common/team.cuh"
+#include "common/dependent_launch.cuh"
+#include "common/lane_group.cuh"
 
 namespace flashkmeans::kernels {
 namespace {
@@ -30,9 +30,9 @@ constexpr int kMeasuredRow = 1 << 16;
 
 /// Summed up to a bin, `counts` says what becomes of the rows if the rest drift by that much.
 __device__ __forceinline__ void count_row(const SkipArgs& args, int32_t row, int* counts) {
-  const SkipNote note = args.notes.whole(row);
-  const SkipBounds bounds = note.known_bounds(args.clusters);
-  const int32_t runner_up = note.norms.runner_up(args.clusters);
+  const SkipState state = args.states.whole(row);
+  const SkipBounds bounds = state.known_bounds(args.clusters);
+  const int32_t runner_up = state.norms.runner_up(args.clusters);
   const float drift = args.drifts[args.labels[row]];
   const bool contested = runner_up >= 0 && bounds.runner_up - args.drifts[runner_up] < bounds.own + drift;
   const float gap = bounds.rest - bounds.own;
@@ -106,7 +106,7 @@ __global__ __launch_bounds__(kPlanThreads, 1) void plan_skipping_kernel(const __
 }  // namespace
 
 void plan_skipping(const Launch& launch, const SkipArgs& args) {
-  chain(launch, plan_skipping_kernel, {1, kPlanThreads}, args);
+  launch_dependent(launch, plan_skipping_kernel, {1, kPlanThreads}, args);
 }
 
 }  // namespace flashkmeans::kernels

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/exact_sum.hpp"
-#include "common/team.cuh"
+#include "common/lane_group.cuh"
 
 namespace flashkmeans::kernels {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/team.cuh"
+#include "common/lane_group.cuh"
 
 namespace flashkmeans::kernels {
 

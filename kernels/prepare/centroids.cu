@@ -1,5 +1,5 @@
 // Packs all centroids, or the movers. A warp takes one.
-#include "common/chain.cuh"
+#include "common/dependent_launch.cuh"
 #include "prepare/pack.cuh"
 
 namespace flashkmeans::kernels {
@@ -22,8 +22,9 @@ __global__ __launch_bounds__(kThreads) void pack_kernel(const __grid_constant__ 
   __syncthreads();
   pack_centroid(args, problem, place, count, extremes);
   __syncthreads();
-  if (threadIdx.x == 0 && args.plan == nullptr && arrives_last(args.frames.tallies[problem], extremes, problem_blocks))
-    close_tally(args.frames, problem);
+  if (threadIdx.x == 0 && args.plan == nullptr &&
+      arrives_last(args.frames.reductions[problem], extremes, problem_blocks))
+    close_reduction(args.frames, problem);
 }
 
 }  // namespace
@@ -32,7 +33,7 @@ void pack_centroids(const Launch& launch, const PackArgs& args) {
   if (args.twin_table != nullptr)
     cudaMemsetAsync(args.twin_table, 0xff, sizeof(kFreeSlot) * args.problems * args.twin_slots, launch.stream);
   const int64_t blocks = int64_t{args.problems} * args.problem_tiles * args.format.centroids / kWarps;
-  chain(launch, pack_kernel, {dim3(blocks), kThreads}, args);
+  launch_dependent(launch, pack_kernel, {dim3(blocks), kThreads}, args);
 }
 
 }  // namespace flashkmeans::kernels

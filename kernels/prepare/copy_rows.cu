@@ -1,5 +1,5 @@
-// Dense copies of rows. A warp takes one row.
-#include "common/team.cuh"
+// Dense copies of rows, and their fingerprint. A warp takes one row.
+#include "common/lane_group.cuh"
 #include "prepare/prepare.hpp"
 
 namespace flashkmeans::kernels {
@@ -23,19 +23,41 @@ __global__ void gather_kernel(const RowBlock rows, const int32_t* picks, int32_t
 }
 
 template <class T>
-__global__ void widen_kernel(const RowBlock rows, bool unit, double* out, Inspection* inspection) {
+__global__ void widen_kernel(const RowBlock rows, bool unit, double* out, SurveyCounters* counters) {
   const int32_t index = warp_number();
   if (index >= rows.rows) return;
   const T* row = rows.row<T>(rows.problem_of(index), index);
   const double divisor = unit ? warp_unit_divisor(rows.dims, [&](int j) { return to_double(row[j]); }) : 1.0;
   for (int j = static_cast<int>(threadIdx.x) % kWarp; j < rows.dims; j += kWarp) {
     const double value = to_double(row[j]);
-    if (inspection != nullptr && !is_valid_value(value)) report_row(&inspection->bad_centroid, rows.first_row + index);
+    if (counters != nullptr && !is_valid_value(value)) report_row(&counters->bad_centroid, rows.first_row + index);
     out[int64_t{index} * rows.dims + j] = unit ? value / divisor : value;
   }
 }
 
+template <class T>
+__global__ void fingerprint_kernel(const RowBlock rows, uint64_t* sum) {
+  const int lane = static_cast<int>(threadIdx.x) % kWarp;
+  uint64_t own = 0;
+  for (int32_t index = warp_number(); index < rows.rows; index += static_cast<int32_t>(gridDim.x) * kWarps) {
+    const T* row = rows.row<T>(rows.problem_of(index), index);
+    const int64_t number = rows.first_row + index;
+#pragma unroll 4
+    for (int j = lane; j < rows.dims; j += kWarp) own += value_fingerprint(number, j, rows.dims, to_double(row[j]));
+    if (lane == 0)
+      own += value_fingerprint(number, rows.dims, rows.dims, rows.weights != nullptr ? rows.weights[index] : 1.0);
+  }
+  own = lane_sum(own);
+  if (lane == 0) add_to(reinterpret_cast<int64_t*>(sum), static_cast<int64_t>(own));
+}
+
 }  // namespace
+
+void fingerprint_rows(const Launch& launch, const RowBlock& rows, uint64_t* sum) {
+  with_element(rows.type, [&]<class T>(T) {
+    fingerprint_kernel<T><<<8 * launch.multiprocessors, kThreads, 0, launch.stream>>>(rows, sum);
+  });
+}
 
 void gather_rows(const Launch& launch, const RowBlock& rows, const int32_t* picks, int32_t count, void* out) {
   with_element(rows.type, [&]<class T>(T) {
@@ -43,9 +65,9 @@ void gather_rows(const Launch& launch, const RowBlock& rows, const int32_t* pick
   });
 }
 
-void widen_rows(const Launch& launch, const RowBlock& rows, bool unit, double* out, Inspection* inspection) {
+void widen_rows(const Launch& launch, const RowBlock& rows, bool unit, double* out, SurveyCounters* counters) {
   with_element(rows.type, [&]<class T>(T) {
-    widen_kernel<T><<<ceil_div(rows.rows, kWarps), kThreads, 0, launch.stream>>>(rows, unit, out, inspection);
+    widen_kernel<T><<<ceil_div(rows.rows, kWarps), kThreads, 0, launch.stream>>>(rows, unit, out, counters);
   });
 }
 

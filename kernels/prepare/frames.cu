@@ -2,7 +2,7 @@
 // keep an outlier from spoiling that.
 #include <cfloat>
 
-#include "common/team.cuh"
+#include "common/lane_group.cuh"
 #include "prepare/prepare.hpp"
 
 namespace flashkmeans::kernels {
@@ -103,7 +103,7 @@ __global__ __launch_bounds__(kSamples* kColumnsAtOnce) void choose_frames_kernel
                                 1.01F * sqrtf(centre_square),
                                 1.01F * (sqrtf(dims) * 0x1p-25F + sqrtf(2 * underflow)),
                                 underflow};
-  args.frames.tallies[problem] = {};
+  args.frames.reductions[problem] = {};
 }
 
 }  // namespace

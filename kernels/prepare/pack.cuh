@@ -1,9 +1,9 @@
 // Rounds a centroid to fp16 and packs it into the filter's tiles.
 #pragma once
 
-#include "common/team.cuh"
+#include "common/lane_group.cuh"
+#include "prepare/centroid_reduction.cuh"
 #include "prepare/prepare.hpp"
-#include "prepare/tally.cuh"
 
 namespace flashkmeans::kernels {
 

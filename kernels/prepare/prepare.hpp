@@ -6,7 +6,7 @@
 namespace flashkmeans::kernels {
 
 /// What the thread blocks that work on one problem's centroids add up. Zero between kernels.
-struct Tally {
+struct CentroidReduction {
   CentroidExtremes extremes;
   int32_t arrivals;
 };
@@ -18,7 +18,7 @@ struct Frames {
   uint16_t* half_centres = nullptr;  ///< The same values, if the rows go to the tensor cores as they are.
   double* scales = nullptr;
   BoundTerms* terms = nullptr;
-  Tally* tallies = nullptr;
+  CentroidReduction* reductions = nullptr;
 };
 
 struct FrameArgs {
@@ -36,10 +36,10 @@ void choose_frames(const Launch& launch, const FrameArgs& args);
 struct PrepareRowsArgs {
   RowBlock rows;
   Frames frames;
-  RowNotes notes;
+  RowStates states;
   uint16_t* copy = nullptr;  ///< Dimensions rounded up to 8. Null if the filter reads the rows themselves.
   const double* origins = nullptr;
-  Inspection* inspection = nullptr;
+  SurveyCounters* counters = nullptr;
   Scatter* scatter = nullptr;
 };
 
@@ -73,9 +73,10 @@ struct PackArgs {
 void pack_centroids(const Launch& launch, const PackArgs& args);
 
 /// Chooses the slopes for these rows, and sets the biases in `tiles`, which are the filter's.
-void grade_centroids(const Launch& launch, const FilterArgs& args, int32_t clusters, std::byte* tiles);
+void set_allowances(const Launch& launch, const FilterArgs& args, int32_t clusters, std::byte* tiles);
 
+void fingerprint_rows(const Launch& launch, const RowBlock& rows, uint64_t* sum);
 void gather_rows(const Launch& launch, const RowBlock& rows, const int32_t* picks, int32_t count, void* out);
-void widen_rows(const Launch& launch, const RowBlock& rows, bool unit, double* out, Inspection* inspection);
+void widen_rows(const Launch& launch, const RowBlock& rows, bool unit, double* out, SurveyCounters* counters);
 
 }  // namespace flashkmeans::kernels

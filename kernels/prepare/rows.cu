@@ -64,8 +64,8 @@ struct RowSums {
   }
 
   template <class Real>
-  __device__ __forceinline__ void inspect(const Quad<Real>& values, const Quad<double>& origin,
-                                          Extremes<Real>& extremes) {
+  __device__ __forceinline__ void survey(const Quad<Real>& values, const Quad<double>& origin,
+                                         Extremes<Real>& extremes) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const double difference = values.at[i] - origin.at[i];
@@ -85,11 +85,11 @@ struct RowSums {
   }
 };
 
-/// A team's totals of one or four rows. Of four, lanes i and i + 4 get row i.
+/// A lane group's totals of one or four rows. Of four, lanes i and i + 4 get row i.
 template <int kRows, class Value>
-__device__ __forceinline__ auto fold_rows(const Team& team, Value value) {
+__device__ __forceinline__ auto fold_rows(const LaneGroup& lanes, Value value) {
   if constexpr (kRows == 1) {
-    return lane_sum(value(0), team.width);
+    return lane_sum(value(0), lanes.width);
   } else {
     const auto half = across_quad({value(0), value(1), value(2), value(3)}, [](auto a, auto b) { return a + b; });
     return half + __shfl_xor_sync(kWholeWarp, half, 4);
@@ -128,7 +128,7 @@ struct Landmarks {
 
 /// Walks `kRows` rows side by side, so that they share each load of the origin and the centre.
 template <class Access, int kRows, class Real>
-__device__ __forceinline__ RowFacts prepare_together(const PrepareRowsArgs& args, const Team& team, RowSpan span,
+__device__ __forceinline__ RowFacts prepare_together(const PrepareRowsArgs& args, const LaneGroup& lanes, RowSpan span,
                                                      int32_t first_row, const Landmarks<Real>& marks,
                                                      Extremes<Real>& extremes) {
   using T = typename Access::T;
@@ -140,14 +140,14 @@ __device__ __forceinline__ RowFacts prepare_together(const PrepareRowsArgs& args
 #pragma unroll
   for (int r = 0; r < kRows; ++r) {
     values[r] = args.rows.row<T>(span.problem, lesser(first_row + r, span.end - 1));
-    upcoming[r] = Access::load_words(values[r], 4 * team.lane, dims);
+    upcoming[r] = Access::load_words(values[r], 4 * lanes.lane, dims);
   }
-  const double divisor = !Access::kPlain && args.rows.divisors != nullptr ? team.divisor(values[0], dims) : 1.0;
+  const double divisor = !Access::kPlain && args.rows.divisors != nullptr ? lanes.divisor(values[0], dims) : 1.0;
   uint2* copy = reinterpret_cast<uint2*>(args.copy + int64_t{first_row} * copy_dims);
 
   RowSums sums[kRows];
 #pragma unroll 1
-  for (int first = 4 * team.lane; first < copy_dims; first += 4 * team.width) {
+  for (int first = 4 * lanes.lane; first < copy_dims; first += 4 * lanes.width) {
     const Quad<double> from = Access::load(marks.origin, first, dims);
     Quad<Real> current[kRows];
 #pragma unroll
@@ -165,9 +165,9 @@ __device__ __forceinline__ RowFacts prepare_together(const PrepareRowsArgs& args
       }
       upcoming[r] = Access::load_words(values[r], first + kLanes, dims);
     }
-    if (args.inspection != nullptr) {
+    if (args.counters != nullptr) {
 #pragma unroll
-      for (int r = 0; r < kRows; ++r) sums[r].inspect(current[r], from, extremes);
+      for (int r = 0; r < kRows; ++r) sums[r].survey(current[r], from, extremes);
     }
     const Quad<Real> middle = Access::load(marks.centre, first, dims);
     const auto shifted = [&](int r) {
@@ -191,29 +191,30 @@ __device__ __forceinline__ RowFacts prepare_together(const PrepareRowsArgs& args
     const double (&parts)[4] = sums[r].to_origin;
     return (parts[0] + parts[1]) + (parts[2] + parts[3]);
   };
-  return {fold_rows<kRows>(team, [&](int r) { return sums[r].square; }),
-          fold_rows<kRows>(team, [&](int r) { return sums[r].residual; }), fold_rows<kRows>(team, to_origin), divisor};
+  return {fold_rows<kRows>(lanes, [&](int r) { return sums[r].square; }),
+          fold_rows<kRows>(lanes, [&](int r) { return sums[r].residual; }), fold_rows<kRows>(lanes, to_origin),
+          divisor};
 }
 
 /// Each lane gets the facts of row `first + lane`. The whole warp calls it together.
 template <class Access, int kRows, class Real>
 __device__ __forceinline__ RowFacts prepare_warp_rows(const PrepareRowsArgs& args, RowSpan span, int32_t first,
                                                       const Landmarks<Real>& marks, Extremes<Real>& extremes) {
-  const Team team(kRows > 1 ? kLanes : args.rows.dims);
-  const int32_t team_first = first + static_cast<int>(threadIdx.x) % kWarp - team.lane;
+  const LaneGroup lanes(kRows > 1 ? kLanes : args.rows.dims);
+  const int32_t group_first = first + static_cast<int>(threadIdx.x) % kWarp - lanes.lane;
   RowFacts mine = {};
 #pragma unroll 1
-  for (int turn = 0; turn < team.width; turn += kRows) {
+  for (int turn = 0; turn < lanes.width; turn += kRows) {
     if constexpr (kRows > 1 && sizeof(typename Access::T) <= 2) {
       // Loads of so few bytes do not keep memory busy, so each lane asks for a line of the rows of the next turn.
       constexpr int kLineValues = 128 / sizeof(typename Access::T);
-      const int32_t row = team_first + (turn == 0 ? kRows : static_cast<int>(blockDim.x)) + team.lane / 2;
-      const int dim = team.lane % 2 * kLineValues;
+      const int32_t row = group_first + (turn == 0 ? kRows : static_cast<int>(blockDim.x)) + lanes.lane / 2;
+      const int dim = lanes.lane % 2 * kLineValues;
       if (row < span.end && dim < args.rows.dims)
         ptx::prefetch(args.rows.row<typename Access::T>(span.problem, row) + dim);
     }
-    const RowFacts facts = prepare_together<Access, kRows>(args, team, span, team_first + turn, marks, extremes);
-    if (team.lane >= turn) mine = facts;
+    const RowFacts facts = prepare_together<Access, kRows>(args, lanes, span, group_first + turn, marks, extremes);
+    if (lanes.lane >= turn) mine = facts;
   }
   __syncwarp();
   return mine;
@@ -264,7 +265,7 @@ __global__ __launch_bounds__(kThreads, Access::kPlain&& kRows == 1 ? 3 : 2) void
     if (present) {
       // Beside the measured residual: centring in float32, and squares that underflow.
       const float residual = fmaf(sqrtf(facts.residual_square), 1.002F, fmaf(sqrtf(facts.square), 0x1p-22F, 0x1p-50F));
-      args.notes.norms(row) =
+      args.states.norms(row) =
           PackedNorms::pack(residual < INFINITY ? RowNorms{facts.square / 2, args.copy != nullptr ? residual : 0}
                                                 : RowNorms{0, INFINITY});
       if (rows.divisors != nullptr) rows.divisors[row] = facts.divisor;
@@ -275,21 +276,21 @@ __global__ __launch_bounds__(kThreads, Access::kPlain&& kRows == 1 ? 3 : 2) void
       for (int piece = 0; piece < pieces; ++piece)
         reinterpret_cast<uint4*>(args.copy)[int64_t{row} * pieces + piece] = {};
     }
-    if (args.inspection == nullptr) continue;
+    if (args.counters == nullptr) continue;
 
     // The origin is the first row, so if it is what spoils the distances, it is also the first row reported.
     const double weight = present && rows.weights != nullptr ? rows.weights[row] : 1.0;
     const bool counts = present && facts.to_origin < INFINITY && is_valid_weight(weight);
-    if (present && !(facts.to_origin < INFINITY)) report_row(&args.inspection->bad_row, rows.first_row + row);
-    if (!is_valid_weight(weight)) report_row(&args.inspection->bad_weight, rows.first_row + row);
-    if (counts) fingerprint += row_fingerprint(rows.first_row + row, facts.to_origin, weight);
+    if (present && !(facts.to_origin < INFINITY)) report_row(&args.counters->bad_row, rows.first_row + row);
+    if (!is_valid_weight(weight)) report_row(&args.counters->bad_weight, rows.first_row + row);
+    if (counts) fingerprint += old_row_fingerprint(rows.first_row + row, facts.to_origin, weight);
     totals.plain.add(counts ? facts.to_origin : 0);
     if (rows.weights != nullptr) {
       totals.weighted.add(counts ? weight * facts.to_origin : 0);
       weights.add(counts ? weight : 0);
     }
   }
-  if (args.inspection == nullptr) return;
+  if (args.counters == nullptr) return;
 
   values.add_into(totals.values);
   weights.add_into(totals.weights);
@@ -301,9 +302,9 @@ __global__ __launch_bounds__(kThreads, Access::kPlain&& kRows == 1 ? 3 : 2) void
     totals.weighted.add_into(args.scatter[span.problem].weighted);
   }
   if (threadIdx.x == 0) {
-    merge_range(args.inspection->values, totals.values);
-    merge_range(args.inspection->weights, totals.weights);
-    add_to(reinterpret_cast<int64_t*>(&args.inspection->fingerprint), totals.fingerprint);
+    merge_range(args.counters->values, totals.values);
+    merge_range(args.counters->weights, totals.weights);
+    add_to(reinterpret_cast<int64_t*>(&args.counters->old_fingerprint), totals.fingerprint);
   }
 }
 
@@ -315,7 +316,7 @@ void prepare_rows(const Launch& launch, const PrepareRowsArgs& args) {
   with_access(args.rows, args.origins, [&]<class Access>(Access) {
     constexpr int kMostRows = std::is_same_v<RealFor<Access>, float> ? 4 : 1;
     const int shared = args.rows.dims * static_cast<int>(sizeof(double) + sizeof(float));
-    if (kMostRows > 1 && Team::width_for(args.rows.dims) == Team::kWidest && shared <= kMostSharedBytes) {
+    if (kMostRows > 1 && LaneGroup::width_for(args.rows.dims) == LaneGroup::kWidest && shared <= kMostSharedBytes) {
       cudaFuncSetAttribute(prepare_rows_kernel<Access, kMostRows>, cudaFuncAttributeMaxDynamicSharedMemorySize,
                            kMostSharedBytes);
       prepare_rows_kernel<Access, kMostRows><<<grid.blocks(args.rows), threads, shared, launch.stream>>>(args, grid);

@@ -1,8 +1,8 @@
 // Greedy k-means++ as base/greedy_seeding.hpp defines it, two launches a step: one scores every row against the
 // step's trials, and one keeps the best trial and draws the next ones.
 #include "base/arena.hpp"
-#include "common/chain.cuh"
-#include "common/team.cuh"
+#include "common/dependent_launch.cuh"
+#include "common/lane_group.cuh"
 #include "seed/greedy.hpp"
 
 namespace flashkmeans::kernels {
@@ -42,9 +42,9 @@ GreedyArgs lay_out(const RowBlock& rows, const GreedyDraw& draw, Arena& arena) {
           nullptr};
 }
 
-/// A block takes a leaf, and a team one of its rows. Step -1 gives every row the distance 1.
+/// A block takes a leaf, and a lane group one of its rows. Step -1 gives every row the distance 1.
 template <class Access>
-__global__ __launch_bounds__(kMassFanOut* Team::kWidest,
+__global__ __launch_bounds__(kMassFanOut* LaneGroup::kWidest,
                              Access::kBlocksAtOnce) void greedy_score_kernel(const __grid_constant__ GreedyArgs args,
                                                                              int step) {
   __shared__ double masses[kMaxTrials][kMassFanOut + 1];
@@ -54,8 +54,8 @@ __global__ __launch_bounds__(kMassFanOut* Team::kWidest,
   const int32_t leaf = static_cast<int32_t>(blockIdx.x) % args.leaves;
   const int32_t first = rows.begin(problem) + leaf * kMassFanOut;
   if (first >= rows.end(problem)) return;
-  const Team team(rows.dims);
-  const int place = static_cast<int>(threadIdx.x) / team.width;
+  const LaneGroup lanes(rows.dims);
+  const int place = static_cast<int>(threadIdx.x) / lanes.width;
   const bool present = first + place < rows.end(problem);
   const int32_t row = present ? first + place : first;
   const double before = step > 0 && present ? args.nearest[int64_t{args.winners[problem]} * rows.rows + row] : INFINITY;
@@ -64,9 +64,9 @@ __global__ __launch_bounds__(kMassFanOut* Team::kWidest,
   for (int trial = 0; trial < trials; ++trial) {
     const double distance =
         step < 0 ? 1.0
-                 : lesser(before, team.distance<Access>(rows, problem, row,
-                                                        args.points + args.slot(problem, trial) * rows.dims));
-    if (team.lane != 0) continue;
+                 : lesser(before, lanes.distance<Access>(rows, problem, row,
+                                                         args.points + args.slot(problem, trial) * rows.dims));
+    if (lanes.lane != 0) continue;
     if (present) args.nearest[int64_t{trial} * rows.rows + row] = distance;
     masses[trial][place] = present ? args.mass(row, distance) : 0;
   }
@@ -147,11 +147,13 @@ void seed_greedily(const Launch& launch, const RowBlock& rows, const GreedyDraw&
   Arena arena(scratch);
   GreedyArgs args = lay_out(rows, draw, arena);
   args.picks = picks;
-  const int threads = kMassFanOut * Team::width_for(rows.dims);
+  const int threads = kMassFanOut * LaneGroup::width_for(rows.dims);
   with_access(rows, args.points, [&]<class Access>(Access) {
     for (int step = 0; step <= draw.picks; ++step) {
-      chain(launch, greedy_score_kernel<Access>, {dim3(rows.problems * args.leaves), threads}, args, step - 1);
-      chain(launch, greedy_draw_kernel<typename Access::T>, {dim3(rows.problems), draw.trials * kWarp}, args, step);
+      launch_dependent(launch, greedy_score_kernel<Access>, {dim3(rows.problems * args.leaves), threads}, args,
+                       step - 1);
+      launch_dependent(launch, greedy_draw_kernel<typename Access::T>, {dim3(rows.problems), draw.trials * kWarp}, args,
+                       step);
     }
   });
 }

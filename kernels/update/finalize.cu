@@ -1,6 +1,6 @@
 // New centroids from exact sums. A warp takes one cluster, and its lanes are the 32 partial sums of
 // base/distance.hpp. The last block of a problem to finish closes the iteration.
-#include "common/chain.cuh"
+#include "common/dependent_launch.cuh"
 #include "prepare/pack.cuh"
 #include "update/finalize.hpp"
 
@@ -129,10 +129,10 @@ __global__ __launch_bounds__(kThreads, 2) void finalize_kernel(const __grid_cons
   }
   __syncthreads();
   const Frames& frames = args.packing.frames;
-  if (__syncthreads_or(threadIdx.x == 0 && arrives_last(frames.tallies[problem], extremes, problem_blocks)) == 0)
+  if (__syncthreads_or(threadIdx.x == 0 && arrives_last(frames.reductions[problem], extremes, problem_blocks)) == 0)
     return;
 
-  if (threadIdx.x == kThreads - 1) close_tally(frames, problem);
+  if (threadIdx.x == kThreads - 1) close_reduction(frames, problem);
   double2* terms = args.terms + int64_t{problem} * clusters;
   const int runs = ceil_div(clusters, kClusterRun);
   double2 total = {};
@@ -154,12 +154,12 @@ void finalize(const Launch& launch, const FinalizeArgs& args) {
   const int32_t problems = args.packing.problems;
   if (args.halt_on_empty) {
     const int64_t blocks = ceil_div<int64_t>(int64_t{problems} * args.layout.clusters, kThreads);
-    chain(launch, find_empty_kernel, {dim3(blocks), kThreads}, args);
+    launch_dependent(launch, find_empty_kernel, {dim3(blocks), kThreads}, args);
   }
   const int problem_blocks = ceil_div(args.layout.clusters, kWarps);
   const bool plain = args.layout.values.limbs <= 2 && args.layout.weights.limbs == 0 && !args.unit;
-  chain(launch, plain ? finalize_kernel<true> : finalize_kernel<false>, {dim3(problems * problem_blocks), kThreads},
-        args, problem_blocks);
+  launch_dependent(launch, plain ? finalize_kernel<true> : finalize_kernel<false>,
+                   {dim3(problems * problem_blocks), kThreads}, args, problem_blocks);
 }
 
 }  // namespace flashkmeans::kernels

@@ -20,7 +20,7 @@ struct FinalizeArgs {
   float* drifts = nullptr;   ///< If not null, receives at least each centroid's movement, in the filter's frame.
 
   PackArgs packing;  ///< As the centroids were last packed.
-  /// Whether to bring the tiles up to date too, which saves a launch. Not with twins, grading or skipping.
+  /// Whether to bring the tiles up to date too, which saves a launch. Not with twins, allowances or skipping.
   bool packs = false;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/team.cuh"
+#include "common/lane_group.cuh"
 #include "update/update.hpp"
 
 namespace flashkmeans::kernels {
@@ -16,7 +16,8 @@ class MoveLog {
   }
 
   /// `left` is negative for a row that was in no cluster.
-  __device__ __forceinline__ void note(const Moves& moves, int32_t problem, int32_t row, int32_t left, int32_t joined) {
+  __device__ __forceinline__ void record(const Moves& moves, int32_t problem, int32_t row, int32_t left,
+                                         int32_t joined) {
     if (moves.direct) {
       direct_[atomicAdd(&noted_, 1)] = {row, left, joined};
     } else if (moves.counters != nullptr) {

@@ -1,7 +1,7 @@
 // A counting sort of the changed rows. Exact sums do not care for the order within a cluster, or of the clusters.
 #include <cub/block/block_scan.cuh>
 
-#include "common/chain.cuh"
+#include "common/dependent_launch.cuh"
 #include "common/row_marks.cuh"
 #include "update/update.hpp"
 
@@ -103,10 +103,11 @@ Entries sort_changes(const Launch& launch, const Changes& changes, ChangeKeys ke
   const int32_t count = changes.rows.problems * keys.per_problem();
   const SpanGrid grid =
       SpanGrid::in_waves(changes.rows, kThreads, kLongestSpan, kBlocksAtOnce * launch.multiprocessors);
-  chain(launch, place_keys_kernel, {dim3(ceil_div(count, kThreads)), kThreads}, counters, cursors, count);
+  launch_dependent(launch, place_keys_kernel, {dim3(ceil_div(count, kThreads)), kThreads}, counters, cursors, count);
   // No more than is needed: a kernel that starts early is left with the L1 cache that this one had.
   const int shared = keys.are_few() ? keys.per_problem() * static_cast<int>(sizeof(int32_t)) : 0;
-  chain(launch, sort_changes_kernel, {grid.blocks(changes.rows), kThreads, shared}, changes, keys, grid, cursors, room);
+  launch_dependent(launch, sort_changes_kernel, {grid.blocks(changes.rows), kThreads, shared}, changes, keys, grid,
+                   cursors, room);
   return {room, cursors + count, keys.paired};
 }
 

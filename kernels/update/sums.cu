@@ -3,8 +3,8 @@
 // and adds those in float64, which is exact because a piece is short.
 #include <climits>
 
-#include "common/chain.cuh"
-#include "common/team.cuh"
+#include "common/dependent_launch.cuh"
+#include "common/lane_group.cuh"
 #include "update/update.hpp"
 
 namespace flashkmeans::kernels {
@@ -187,8 +187,8 @@ __global__ __launch_bounds__(kThreads, kBlocksAtOnce<Access, kLimbs>) void sum_e
 
 template <class Access, int kLimbs>
 void launch_sums(const Launch& launch, const SumArgs& args) {
-  chain(launch, sum_entries_kernel<Access, kLimbs>,
-        {dim3(kBlocksAtOnce<Access, kLimbs> * launch.multiprocessors), kThreads}, args);
+  launch_dependent(launch, sum_entries_kernel<Access, kLimbs>,
+                   {dim3(kBlocksAtOnce<Access, kLimbs> * launch.multiprocessors), kThreads}, args);
 }
 
 /// The clusters' weights: a thread takes a piece and one limb.
@@ -214,11 +214,6 @@ __global__ __launch_bounds__(kThreads) void sum_weights_kernel(const __grid_cons
       total = 0;
     }
   }
-}
-
-__global__ void add_words_kernel(int64_t* to, const int64_t* from, int64_t count) {
-  const int64_t index = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  if (index < count) to[index] += from[index];
 }
 
 /// 0 if the rows need the general kernel.
@@ -252,10 +247,6 @@ void sum_entries(const Launch& launch, const RowBlock& rows, Entries entries, co
   if (rows.weights != nullptr && layout.weights.limbs > 0) {
     sum_weights_kernel<<<dim3(3 * launch.multiprocessors, layout.weights.limbs), kThreads, 0, launch.stream>>>(args);
   }
-}
-
-void add_words(const Launch& launch, int64_t* to, const int64_t* from, int64_t count) {
-  add_words_kernel<<<ceil_div<int64_t>(count, kThreads), kThreads, 0, launch.stream>>>(to, from, count);
 }
 
 }  // namespace flashkmeans::kernels

@@ -100,6 +100,4 @@ bool can_sum_pairs(const RowBlock& rows, const SumLayout& layout);
 void sum_entries(const Launch& launch, const RowBlock& rows, Entries entries, const SumLayout& layout,
                  const RunStatus* status, int64_t* sums);
 
-void add_words(const Launch& launch, int64_t* to, const int64_t* from, int64_t count);
-
 }  // namespace flashkmeans::kernels

@@ -4,7 +4,7 @@
 
 #include "cpu/backend.hpp"
 #include "cuda/backend.hpp"
-#include "engine/engine.hpp"
+#include "engine/call/engine.hpp"
 #include "flashkmeans/kmeans.hpp"
 
 namespace flashkmeans {

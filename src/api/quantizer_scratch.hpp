@@ -7,7 +7,7 @@
 #include "base/thread_pool.hpp"
 #include "cpu/backend.hpp"
 #include "cuda/backend.hpp"
-#include "engine/ops.hpp"
+#include "engine/backend/ops.hpp"
 
 namespace flashkmeans::api {
 
@@ -56,9 +56,9 @@ class Scratch {
   }
 
   template <class Step>
-  void for_each_cell(int64_t rows, int32_t columns, const Step& step) {
+  void for_each_element(int64_t rows, int32_t columns, const Step& step) {
 #ifdef FLASHKMEANS_WITH_CUDA
-    if (gpu_) return finish([&] { gpu::for_each_cell(*backend_.device, rows, columns, step); });
+    if (gpu_) return finish([&] { gpu::for_each_element(*backend_.device, rows, columns, step); });
 #endif
     const int64_t task_rows = ceil_div<int64_t>(1 << 16, columns);
     pool_.run(ceil_div(rows, task_rows), [&](int64_t task, int /*worker*/) {

@@ -189,7 +189,7 @@ struct Quantizer::State {
     for (int64_t stage = 1; stage < shape.codebooks; ++stage) {
       fit_next(rows, options, labels, trained);
       const double* latest = upload(near, std::span(trained).last(codebook_size()));
-      near.for_each_cell(rows.rows, static_cast<int32_t>(rows.dims), subtraction(rows, latest, labels, residuals));
+      near.for_each_element(rows.rows, static_cast<int32_t>(rows.dims), subtraction(rows, latest, labels, residuals));
       rows = dense(residuals, rows.rows, rows.dims, rows.location);
     }
     fit_next(rows, options, nullptr, trained);
@@ -244,12 +244,12 @@ struct Quantizer::State {
         book.data = current;
         plan.assign(rows, book, options, {.location = rows.location, .labels = nearest});
         if (stage + 1 == shape.codebooks) break;
-        near.for_each_cell(count, static_cast<int32_t>(shape.dims), subtraction(rows, current, nearest, residuals));
+        near.for_each_element(count, static_cast<int32_t>(shape.dims), subtraction(rows, current, nearest, residuals));
         rows = dense(residuals, count, shape.dims, rows.location);
       }
     }
     const auto codebooks = static_cast<int32_t>(shape.codebooks);
-    near.for_each_cell(count, codebooks, PackCodes{labels, count, codebooks, shape.code_bytes(), codes});
+    near.for_each_element(count, codebooks, PackCodes{labels, count, codebooks, shape.code_bytes(), codes});
   }
 
   [[nodiscard]] int64_t piece_rows(const Rows& rows) const {
@@ -359,7 +359,7 @@ void Quantizer::decode(const void* codes, int64_t rows, DType type, void* out, L
                          .rows = out,
                          .bad_code = near.reserve<int32_t>(Scratch::flag, 1)};
   near.copy(step.bad_code, &bad_code, 1);
-  near.for_each_cell(rows, step.dims, step);
+  near.for_each_element(rows, step.dims, step);
   near.copy(&bad_code, step.bad_code, 1);
   if (bad_code != 0) {
     throw Error(ErrorCode::invalid_data,

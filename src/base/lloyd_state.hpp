@@ -19,16 +19,23 @@ FK_PORTABLE uint32_t magnitude_key(double value) {
 }
 
 /// What the first pass learns about all problems together. It starts as zeros.
-struct Inspection {
+struct SurveyCounters {
   MagnitudeRange values;  ///< After division by the row's divisor, if there is one.
   MagnitudeRange weights;
-  uint64_t bad_row;       ///< The complement of the first row with an invalid value; 0 if there is none.
-  uint64_t bad_weight;    ///< Likewise.
-  uint64_t bad_centroid;  ///< Likewise, from `Ops::widen`.
-  uint64_t fingerprint;   ///< The sum of `row_fingerprint` over the rows.
+  uint64_t bad_row;          ///< The complement of the first row with an invalid value; 0 if there is none.
+  uint64_t bad_weight;       ///< Likewise.
+  uint64_t bad_centroid;     ///< Likewise, from `Ops::widen`.
+  uint64_t old_fingerprint;  ///< The sum of `old_row_fingerprint` over the rows.
+  uint64_t fingerprint;      ///< From `Ops::fingerprint`.
 };
 
-FK_PORTABLE uint64_t row_fingerprint(int64_t row, double distance_to_origin, double weight) {
+/// A weight counts as the column after the last, and is 1 where there are none.
+FK_PORTABLE uint64_t value_fingerprint(int64_t row, int32_t column, int32_t dims, double value) {
+  return RandomStream{bits_as<uint64_t>(value + 0.0)}.bits(row * (dims + 1) + column);
+}
+
+/// What the checkpoints of version 0.1.0 identify their rows by.
+FK_PORTABLE uint64_t old_row_fingerprint(int64_t row, double distance_to_origin, double weight) {
   return mix_bits(RandomStream{bits_as<uint64_t>(distance_to_origin)}.bits(row) + bits_as<uint64_t>(weight));
 }
 
@@ -63,12 +70,13 @@ struct SumLayout {
   }
 };
 
-enum class RunState : int32_t { running, needs_refill, converged, exhausted };
+enum class RunState : int32_t { running, needs_refill, needs_measuring, converged, exhausted };
 
 struct RunStatus {
   RunState state;
   int32_t iterations;
   double shift_threshold;
+  double most_explained;  ///< Above this, too few digits of the scatter are left to give the inertia.
 };
 
 struct IterationRecord {
@@ -88,6 +96,8 @@ FK_PORTABLE void close_iteration(RunStatus& status, IterationRecord* history, co
     status.state = RunState::converged;
   } else if (status.iterations >= max_iter) {
     status.state = RunState::exhausted;
+  } else if (record.explained > status.most_explained) {
+    status.state = RunState::needs_measuring;
   }
 }
 

@@ -19,7 +19,8 @@ using engine::Space;
 class HostDevice final : public engine::Device {
  public:
   [[nodiscard]] std::string name() const override { return "cpu"; }
-  [[nodiscard]] bool is_host() const override { return true; }
+  [[nodiscard]] std::string identity() const override { return "cpu"; }
+  [[nodiscard]] Location location() const override { return Location::host; }
   [[nodiscard]] int64_t free_memory() override { return sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 
   void* allocate(size_t bytes, Space /*space*/) override {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/thread_pool.hpp"
-#include "engine/ops.hpp"
+#include "engine/backend/ops.hpp"
 
 namespace flashkmeans::cpu {
 

@@ -62,37 +62,56 @@ class CpuOps final : public engine::Ops {
     });
   }
 
-  void prepare_rows(const Model& model, const Block& block, Inspection* inspection, Scatter* scatter) override {
+  void prepare_rows(const Model& model, const Block& block, SurveyCounters* counters, Scatter* scatter) override {
     const RowBlock& rows = block.rows;
-    if (rows.divisors == nullptr && inspection == nullptr) return;
+    if (rows.divisors == nullptr && counters == nullptr) return;
     const Workspace space = workspace(model);
     for_each_piece(pool_, space.slots(), rows, [&](int32_t problem, int32_t first, int32_t end, int64_t slot) {
       double* values = space.scratch(slot).row;
       const double* origin = model.origins + int64_t{problem} * rows.dims;
-      Inspection seen = {};
+      SurveyCounters seen = {};
       Scatter spread = {};
       for (int32_t row = first; row < end; ++row) {
         kernels_.widen(row_address(rows, problem, row), rows.type, rows.dims, 1, values);
         if (rows.divisors != nullptr) rows.divisors[row] = kernels_.unit_divisor(values, rows.dims);
-        if (inspection == nullptr) continue;
+        if (counters == nullptr) continue;
         const double weight = weight_of(rows, row);
-        if (!kernels_.all_valid(values, rows.dims)) report_row(inspection->bad_row, rows, row);
-        if (!is_valid_weight(weight)) report_row(inspection->bad_weight, rows, row);
+        if (!kernels_.all_valid(values, rows.dims)) report_row(counters->bad_row, rows, row);
+        if (!is_valid_weight(weight)) report_row(counters->bad_weight, rows, row);
         if (rows.divisors != nullptr) kernels_.load_row(rows, problem, row, values);
 
         kernels_.cover(values, rows.dims, seen.values);
         const double distance = kernels_.squared_distance(values, origin, rows.dims);
-        seen.fingerprint += row_fingerprint(rows.first_row + row, distance, weight);
+        seen.old_fingerprint += old_row_fingerprint(rows.first_row + row, distance, weight);
         spread.plain.add(distance);
         if (rows.weights != nullptr) spread.weighted.add(weight * distance);
       }
-      if (inspection == nullptr) return;
+      if (counters == nullptr) return;
       if (rows.weights != nullptr) kernels_.cover(rows.weights + first, end - first, seen.weights);
-      merge(inspection->values, seen.values);
-      merge(inspection->weights, seen.weights);
-      add_atomically(inspection->fingerprint, seen.fingerprint);
+      merge(counters->values, seen.values);
+      merge(counters->weights, seen.weights);
+      add_atomically(counters->old_fingerprint, seen.old_fingerprint);
       merge(scatter[problem].plain, spread.plain);
       merge(scatter[problem].weighted, spread.weighted);
+    });
+  }
+
+  void fingerprint(const RowBlock& rows, uint64_t* sum) override {
+    for_each_piece(pool_, pool_.size(), rows, [&](int32_t problem, int32_t first, int32_t end, int64_t /*slot*/) {
+      constexpr int kColumns = 256;
+      std::array<double, kColumns> values;
+      uint64_t own = 0;
+      for (int32_t row = first; row < end; ++row) {
+        const auto* stored = static_cast<const char*>(row_address(rows, problem, row));
+        for (int column = 0; column < rows.dims; column += kColumns) {
+          const int count = std::min(kColumns, rows.dims - column);
+          kernels_.widen(stored + int64_t{column} * size_of(rows.type), rows.type, count, 1, values.data());
+          for (int j = 0; j < count; ++j)
+            own += value_fingerprint(rows.first_row + row, column + j, rows.dims, values[j]);
+        }
+        own += value_fingerprint(rows.first_row + row, rows.dims, rows.dims, weight_of(rows, row));
+      }
+      add_atomically(*sum, own);
     });
   }
 
@@ -252,13 +271,13 @@ class CpuOps final : public engine::Ops {
     });
   }
 
-  void widen(const RowBlock& rows, bool unit, double* out, Inspection* inspection) override {
+  void widen(const RowBlock& rows, bool unit, double* out, SurveyCounters* counters) override {
     for_each_piece(pool_, pool_.size(), rows, [&](int32_t problem, int32_t first, int32_t end, int64_t /*slot*/) {
       for (int32_t row = first; row < end; ++row) {
         double* values = out + int64_t{row} * rows.dims;
         kernels_.load_row(rows, problem, row, values);
-        if (inspection != nullptr && !kernels_.all_valid(values, rows.dims)) {
-          report_row(inspection->bad_centroid, rows, row);
+        if (counters != nullptr && !kernels_.all_valid(values, rows.dims)) {
+          report_row(counters->bad_centroid, rows, row);
         }
         if (unit) kernels_.scale_to_unit(values, rows.dims);
       }

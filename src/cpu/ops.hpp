@@ -4,7 +4,7 @@
 
 #include "base/thread_pool.hpp"
 #include "cpu/kernels.hpp"
-#include "engine/ops.hpp"
+#include "engine/backend/ops.hpp"
 
 namespace flashkmeans::cpu {
 

@@ -4,7 +4,7 @@
 
 #include "base/arena.hpp"
 #include "cpu/filter.hpp"
-#include "engine/ops.hpp"
+#include "engine/backend/ops.hpp"
 
 namespace flashkmeans::cpu {
 

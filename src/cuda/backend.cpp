@@ -1,7 +1,7 @@
 #include "cuda/backend.hpp"
 
 #include "base/quantizer_steps.hpp"
-#include "common/cells.hpp"
+#include "common/elementwise.hpp"
 #include "cuda/ops.hpp"
 
 namespace flashkmeans::gpu {
@@ -65,13 +65,12 @@ engine::Backend make_backend(int index, Allocator* allocator) {
 }
 
 template <class Step>
-void for_each_cell(engine::Device& device, int64_t rows, int32_t columns, const Step& step) {
-  kernels::for_each_cell(dynamic_cast<CudaDevice&>(device).launch(), rows, columns, step);
-  check(cudaGetLastError(), "quantizing");
+void for_each_element(engine::Device& device, int64_t rows, int32_t columns, const Step& step) {
+  check(kernels::for_each_element(dynamic_cast<CudaDevice&>(device).launch(), rows, columns, step), "quantizing");
 }
 
-template void for_each_cell(engine::Device&, int64_t, int32_t, const SubtractCentroids&);
-template void for_each_cell(engine::Device&, int64_t, int32_t, const PackCodes&);
-template void for_each_cell(engine::Device&, int64_t, int32_t, const DecodeCodes&);
+template void for_each_element(engine::Device&, int64_t, int32_t, const SubtractCentroids&);
+template void for_each_element(engine::Device&, int64_t, int32_t, const PackCodes&);
+template void for_each_element(engine::Device&, int64_t, int32_t, const DecodeCodes&);
 
 }  // namespace flashkmeans::gpu

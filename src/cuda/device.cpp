@@ -11,24 +11,6 @@ namespace {
 using engine::Lane;
 using engine::Space;
 
-/// Makes a GPU current on this thread for as long as it lives.
-class CurrentGpu {
- public:
-  explicit CurrentGpu(int index) : index_(index), previous_(index) {
-    cudaGetDevice(&previous_);
-    if (previous_ != index_) cudaSetDevice(index_);
-  }
-  CurrentGpu(const CurrentGpu&) = delete;
-  CurrentGpu& operator=(const CurrentGpu&) = delete;
-  ~CurrentGpu() {
-    if (previous_ != index_) cudaSetDevice(previous_);
-  }
-
- private:
-  int index_;
-  int previous_;
-};
-
 int attribute(cudaDeviceAttr which, int index) {
   int value = 0;
   check(cudaDeviceGetAttribute(&value, which, index), "querying the GPU");
@@ -51,6 +33,11 @@ CudaDevice::CudaDevice(int index, Allocator* allocator)
                           attribute(cudaDevAttrComputeCapabilityMinor, index)) {
   constexpr int kHopper = 90;
   const CurrentGpu current(index_);
+  check(current.status(), "starting the GPU");
+  cudaDeviceProp properties = {};
+  check(cudaGetDeviceProperties(&properties, index), "querying the GPU");
+  identity_.assign(std::begin(properties.uuid.bytes), std::end(properties.uuid.bytes));
+  integrated_ = properties.integrated != 0;
   card_ = {compute_capability_ == kHopper && kernels::has_hopper_kernels(),
            attribute(cudaDevAttrMultiProcessorCount, index)};
   for (auto& lane : streams_) {
@@ -59,6 +46,13 @@ CudaDevice::CudaDevice(int index, Allocator* allocator)
     lane.reset(created);
   }
   entry_ = new_event();
+}
+
+CudaDevice::~CudaDevice() {
+  const CurrentGpu current(index_);
+  events_.clear();
+  entry_.reset();
+  for (auto& lane : streams_) lane.reset();
 }
 
 std::string CudaDevice::name() const { return "cuda:" + std::to_string(index_); }
@@ -72,16 +66,16 @@ int64_t CudaDevice::free_memory() {
 }
 
 void CudaDevice::enter(void* caller_stream) {
-  check(cudaGetDevice(&callers_index_), "selecting the GPU");
-  check(cudaSetDevice(index_), "selecting the GPU");
+  auto current = std::make_unique<CurrentGpu>(index_);
+  check(current->status(), "selecting the GPU");
   check(cudaEventRecord(entry_.get(), static_cast<cudaStream_t>(caller_stream)), "joining the caller's stream");
   for (const auto& lane : streams_) check(cudaStreamWaitEvent(lane.get(), entry_.get()), "joining the caller's stream");
+  entered_ = std::move(current);
 }
 
 void CudaDevice::leave() noexcept {
   for (const auto& lane : streams_) cudaStreamSynchronize(lane.get());
-
-  if (callers_index_ != index_) cudaSetDevice(callers_index_);
+  entered_.reset();
 }
 
 void* CudaDevice::allocate(size_t bytes, Space space) {
@@ -108,6 +102,7 @@ void* CudaDevice::allocate(size_t bytes, Space space) {
 }
 
 void CudaDevice::release(void* memory, size_t bytes, Space space) noexcept {
+  const CurrentGpu current(index_);
   if (space == Space::pinned) {
     cudaFreeHost(memory);
   } else if (allocator_ == nullptr) {
@@ -168,33 +163,11 @@ void CudaDevice::wait(Lane lane, engine::EventId event) {
   check(cudaStreamWaitEvent(stream(lane), event_for(event)), "ordering streams");
 }
 
-void CudaDevice::synchronize(engine::EventId event) { check(cudaEventSynchronize(event_for(event)), "running"); }
-
-void CudaDevice::synchronize(Lane lane) { check(cudaStreamSynchronize(stream(lane)), "running"); }
-
-void CudaDevice::capture(const std::function<void()>& enqueue) {
-  cudaStream_t compute = stream(Lane::compute);
-  cudaGraph_t captured = nullptr;
-  check(cudaStreamBeginCapture(compute, cudaStreamCaptureModeRelaxed), "recording a graph");
-  try {
-    enqueue();
-  } catch (...) {
-    if (cudaStreamEndCapture(compute, &captured) == cudaSuccess) cudaGraphDestroy(captured);
-    cudaGetLastError();
-    throw;
-  }
-  check(cudaStreamEndCapture(compute, &captured), "recording a graph");
-  const Owned<cudaGraph_t, &cudaGraphDestroy> graph(captured);
-
-  // Updating the last graph is far quicker than building one, and works whenever the same kernels run.
-  cudaGraphExecUpdateResultInfo outcome = {};
-  if (graph_ && cudaGraphExecUpdate(graph_.get(), captured, &outcome) == cudaSuccess) return;
-  cudaGetLastError();
-  cudaGraphExec_t built = nullptr;
-  check(cudaGraphInstantiate(&built, captured), "building a graph");
-  graph_.reset(built);
+void CudaDevice::synchronize(engine::EventId event) {
+  const CurrentGpu current(index_);  // Readers call this too.
+  check(cudaEventSynchronize(event_for(event)), "running");
 }
 
-void CudaDevice::replay() { check(cudaGraphLaunch(graph_.get(), stream(Lane::compute)), "launching a graph"); }
+void CudaDevice::synchronize(Lane lane) { check(cudaStreamSynchronize(stream(lane)), "running"); }
 
 }  // namespace flashkmeans::gpu

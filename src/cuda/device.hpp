@@ -9,8 +9,9 @@
 #include <vector>
 
 #include "common/launch.hpp"
+#include "cuda/current_gpu.hpp"
 #include "cuda/tiling.hpp"
-#include "engine/device.hpp"
+#include "engine/backend/device.hpp"
 #include "flashkmeans/resources.hpp"
 
 namespace flashkmeans::gpu {
@@ -24,6 +25,9 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, std::integral_const
 class CudaDevice final : public engine::Device {
  public:
   CudaDevice(int index, Allocator* allocator);
+  CudaDevice(const CudaDevice&) = delete;
+  CudaDevice& operator=(const CudaDevice&) = delete;
+  ~CudaDevice() override;
 
   [[nodiscard]] int compute_capability() const { return compute_capability_; }
   [[nodiscard]] const Card& card() const { return card_; }
@@ -32,7 +36,9 @@ class CudaDevice final : public engine::Device {
   }
 
   [[nodiscard]] std::string name() const override;
-  [[nodiscard]] bool is_host() const override { return false; }
+  [[nodiscard]] std::string identity() const override { return identity_; }
+  [[nodiscard]] Location location() const override { return Location::device; }
+  [[nodiscard]] bool shares_host_ram() const override { return integrated_; }
   [[nodiscard]] int64_t free_memory() override;
   void enter(void* caller_stream) override;
   void leave() noexcept override;
@@ -47,8 +53,6 @@ class CudaDevice final : public engine::Device {
   void wait(engine::Lane lane, engine::EventId event) override;
   void synchronize(engine::EventId event) override;
   void synchronize(engine::Lane lane) override;
-  void capture(const std::function<void()>& enqueue) override;
-  void replay() override;
 
  private:
   using Event = Owned<cudaEvent_t, &cudaEventDestroy>;
@@ -58,7 +62,9 @@ class CudaDevice final : public engine::Device {
   cudaEvent_t event_for(engine::EventId event);
 
   int index_;
-  int callers_index_ = 0;
+  std::string identity_;  ///< Its UUID.
+  bool integrated_ = false;
+  std::unique_ptr<CurrentGpu> entered_;
   Allocator* allocator_;
   int compute_capability_;
   Card card_;
@@ -66,7 +72,6 @@ class CudaDevice final : public engine::Device {
   Event entry_;
   std::mutex events_mutex_;
   std::vector<Event> events_;
-  Owned<cudaGraphExec_t, &cudaGraphExecDestroy> graph_;
 };
 
 }  // namespace flashkmeans::gpu

@@ -2,6 +2,7 @@
 
 #include "base/arena.hpp"
 #include "base/trace.hpp"
+#include "common/elementwise.hpp"
 #include "cuda/workspace.hpp"
 #include "seed/greedy.hpp"
 #include "update/finalize.hpp"
@@ -13,8 +14,8 @@ using engine::Block;
 using engine::Model;
 using engine::Visit;
 
-int32_t note_bytes(const Tiling& tiling) {
-  return tiling.most_movers > 0 ? sizeof(kernels::SkipNote) : sizeof(kernels::PackedNorms);
+int32_t state_bytes(const Tiling& tiling) {
+  return tiling.most_movers > 0 ? sizeof(kernels::SkipState) : sizeof(kernels::PackedNorms);
 }
 
 /// The steps that work on one model.
@@ -35,10 +36,9 @@ class ModelSteps {
       check(cudaMemsetAsync(space_.skip_plan, 0, sizeof(kernels::SkipPlan), launch_.stream), "starting a run");
   }
 
-  void prepare_rows(const Block& block, Inspection* inspection, Scatter* scatter) const {
+  void prepare_rows(const Block& block, SurveyCounters* counters, Scatter* scatter) const {
     auto* copy = tiling_.in_place ? nullptr : static_cast<uint16_t*>(block.copy);
-    kernels::prepare_rows(launch_,
-                          {block.rows, space_.frames, notes(block), copy, model_.origins, inspection, scatter});
+    kernels::prepare_rows(launch_, {block.rows, space_.frames, states(block), copy, model_.origins, counters, scatter});
   }
 
   void prepare_centroids(Visit visit) const {
@@ -71,28 +71,28 @@ class ModelSteps {
     if (int64_t{args.splits} * block.rows.rows > INT32_MAX || int64_t{shape_.problems} * shape_.clusters >= INT32_MAX) {
       throw Error(ErrorCode::invalid_argument, "the batch has too many rows or clusters for one call; divide it");
     }
-    args.out = space_.findings;
+    args.out = space_.filtered;
     if (args.splits == 1) args.out.scores = nullptr;
     if (visit == Visit::again && tiling_.most_movers > 0) {
       screen(block);
       args.skip = space_.skip_plan;
       args.list = space_.list;
     }
-    args.grading = space_.grading;
-    if (args.grading.sizes != nullptr) kernels::grade_centroids(launch_, args, shape_.clusters, space_.tiles);
+    args.allowances = space_.allowances;
+    if (args.allowances.sizes != nullptr) kernels::set_allowances(launch_, args, shape_.clusters, space_.tiles);
     filter(args);
     kernels::Launch settling = launch_;
     settling.starts_early &= settles_early(tiling_, block.rows);
     kernels::settle(
-        settling, {block.rows, args.notes, args.terms, model_.status, model_.centroids, space_.float_centroids,
+        settling, {block.rows, args.states, args.terms, model_.status, model_.centroids, space_.float_centroids,
                    shape_.clusters, args.splits, args.split_tiles * tiling_.format.centroids, args.group_mask, args.out,
-                   block.labels, visit == Visit::again, moves, args.grading.slopes});
+                   block.labels, visit == Visit::again, moves, args.allowances.slopes});
   }
 
   void accumulate(const Block& block, Visit visit, const kernels::Moves& moves) const {
     const TraceRange range("update");
-    const kernels::Changes changes = {block.rows, model_.status, shape_.clusters, block.labels, space_.findings.picks};
-    auto* room = reinterpret_cast<kernels::Entry*>(space_.findings.candidates);
+    const kernels::Changes changes = {block.rows, model_.status, shape_.clusters, block.labels, space_.filtered.picks};
+    auto* room = reinterpret_cast<kernels::Entry*>(space_.filtered.candidates);
     if (visit == Visit::first) {  // From here on `sort_changes` leaves them zero.
       check(cudaMemsetAsync(space_.counters, 0, sizeof(int32_t) * space_.change_keys, launch_.stream), "summing rows");
     }
@@ -103,8 +103,8 @@ class ModelSteps {
     kernels::sum_entries(launch_, block.rows, entries, moves.layout, model_.status, moves.sums);
   }
 
-  [[nodiscard]] kernels::RowNotes notes(const Block& block) const {
-    return {static_cast<std::byte*>(block.state), note_bytes(tiling_)};
+  [[nodiscard]] kernels::RowStates states(const Block& block) const {
+    return {static_cast<std::byte*>(block.state), state_bytes(tiling_)};
   }
 
   [[nodiscard]] kernels::PackArgs pack_args(std::byte* tiles, int32_t problem_tiles) const {
@@ -116,7 +116,7 @@ class ModelSteps {
     kernels::PackArgs args = pack_args(space_.tiles, tiling_.problem_tiles);
     args.rounded = space_.rounded;
     args.floats = space_.float_centroids;
-    args.sizes = space_.grading.sizes;
+    args.sizes = space_.allowances.sizes;
     args.twin_table = space_.twin_table;
     args.twin_slots = space_.twin_slots;
     args.twins = space_.twins;
@@ -134,7 +134,7 @@ class ModelSteps {
     }
     const int groups = split_tiles * tiling_.format.centroids / kernels::kGroupCentroids;
     return {rows,
-            notes(block),
+            states(block),
             space_.frames.terms,
             model_.status,
             tiles,
@@ -164,9 +164,9 @@ class ModelSteps {
     const int32_t mover_tiles = tiling_.most_movers / tiling_.format.centroids;
     kernels::FilterArgs scoring = filter_args(block, space_.mover_tiles, mover_tiles, mover_tiles);
     scoring.skip = space_.skip_plan;
-    scoring.out = {space_.findings.picks, nullptr, reinterpret_cast<float2*>(space_.findings.candidates)};
+    scoring.out = {space_.filtered.picks, nullptr, reinterpret_cast<float2*>(space_.filtered.candidates)};
     const kernels::SkipArgs args = {scoring.rows,
-                                    scoring.notes,
+                                    scoring.states,
                                     scoring.terms,
                                     model_.status,
                                     space_.drifts,
@@ -218,7 +218,7 @@ class CudaOps final : public engine::Ops {
 
   [[nodiscard]] engine::Footprint footprint(const engine::Shape& shape) const override {
     const Tiling tiling = choose_tiling(shape, device_.card());
-    return {Workspace(shape, tiling, nullptr).bytes, static_cast<size_t>(note_bytes(tiling)),
+    return {Workspace(shape, tiling, nullptr).bytes, static_cast<size_t>(state_bytes(tiling)),
             tiling.in_place ? 0 : round_up(shape.dims, 8) * sizeof(uint16_t), best_block_rows(shape, tiling)};
   }
 
@@ -227,9 +227,14 @@ class CudaOps final : public engine::Ops {
     launched("choosing the frame");
   }
 
-  void prepare_rows(const Model& model, const Block& block, Inspection* inspection, Scatter* scatter) override {
-    if (block.rows.rows > 0) ModelSteps(device_, model).prepare_rows(block, inspection, scatter);
+  void prepare_rows(const Model& model, const Block& block, SurveyCounters* counters, Scatter* scatter) override {
+    if (block.rows.rows > 0) ModelSteps(device_, model).prepare_rows(block, counters, scatter);
     launched("preparing rows");
+  }
+
+  void fingerprint(const RowBlock& rows, uint64_t* sum) override {
+    kernels::fingerprint_rows(device_.launch(), rows, sum);
+    launched("fingerprinting rows");
   }
 
   void prepare_centroids(const Model& model, Visit visit) override {
@@ -260,8 +265,7 @@ class CudaOps final : public engine::Ops {
   }
 
   void add(int64_t* to, const int64_t* from, int64_t count) override {
-    if (count > 0) kernels::add_words(device_.launch(), to, from, count);
-    launched("adding sums");
+    check(kernels::add_words(device_.launch(), to, from, count), "adding sums");
   }
 
   void gather(const RowBlock& rows, const int32_t* picks, int32_t count, void* out) override {
@@ -269,8 +273,8 @@ class CudaOps final : public engine::Ops {
     launched("gathering rows");
   }
 
-  void widen(const RowBlock& rows, bool unit, double* out, Inspection* inspection) override {
-    if (rows.rows > 0) kernels::widen_rows(device_.launch(), rows, unit, out, inspection);
+  void widen(const RowBlock& rows, bool unit, double* out, SurveyCounters* counters) override {
+    if (rows.rows > 0) kernels::widen_rows(device_.launch(), rows, unit, out, counters);
     launched("converting centroids");
   }
 

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "cuda/device.hpp"
-#include "engine/ops.hpp"
+#include "engine/backend/ops.hpp"
 
 namespace flashkmeans::gpu {
 

@@ -15,7 +15,7 @@ constexpr float kAnyCardUnits = 16;
 constexpr double kLargeWork = 1e10;
 constexpr double kSkippingWork = 1e11;
 constexpr int kSkippingClusters = 512;
-/// Up to here, grading costs the filter more than it saves afterwards.
+/// Up to here, allowances costs the filter more than it saves afterwards.
 constexpr int kUngradedDims = 384;
 constexpr int64_t kManyValues = 1 << 22;
 /// With fewer rows for each pair of clusters, its changed rows make too short a run.
@@ -60,7 +60,7 @@ Tiling choose_tiling(const engine::Shape& shape, const Card& card) {
   } else if (tiling.filter == Filter::wide) {
     tiling.format = {kernels::kWideCentroids, round_up(shape.dims, kernels::kWideSlab), true};
     tiling.tile_rows = kernels::kWideRows;
-    tiling.grades = shape.dims > kUngradedDims;
+    tiling.has_allowances = shape.dims > kUngradedDims;
   } else {
     tiling.format = {kernels::kGroupCentroids,
                      tiling.filter == Filter::few ? few_depth(shape) : round_up(shape.dims, 32), false};
@@ -82,7 +82,7 @@ Tiling choose_tiling(const engine::Shape& shape, const Card& card) {
         std::min(ceil_div(tiling.problem_tiles, 2), most_split_tiles(tiling)) * tiling.format.centroids;
   }
   tiling.finds_twins = work >= kLargeWork || tiling.most_movers > 0;
-  tiling.finalize_packs = !tiling.finds_twins && !tiling.grades;
+  tiling.finalize_packs = !tiling.finds_twins && !tiling.has_allowances;
   // Where there are few rows or dimensions, a second round costs more than the halved reading saves.
   tiling.settles_in_float = shape.dims > 16 && (shape.rows * shape.dims >= kManyValues || tiling.most_movers > 0);
   tiling.pairs_changes =
@@ -91,7 +91,7 @@ Tiling choose_tiling(const engine::Shape& shape, const Card& card) {
   return tiling;
 }
 
-int64_t finding_slots(const engine::Shape& shape, const Tiling& tiling) {
+int64_t output_slots(const engine::Shape& shape, const Tiling& tiling) {
   const int64_t rows = shape.block_rows;
   return std::max(rows * tiling.least_splits, std::min(rows * ceil_div(tiling.problem_tiles, 4), kSlotsToFillTheCard));
 }
@@ -107,7 +107,7 @@ int32_t choose_split_tiles(const engine::Shape& shape, const Tiling& tiling, con
     return ceil_div<int64_t>(row_tiles, std::max(1, card.multiprocessors / splits)) * (tiles + 2);
   };
   const int64_t most_splits =
-      std::min<int64_t>(card.multiprocessors, std::min(finding_slots(shape, tiling), kSlotsToFillTheCard) / rows.rows);
+      std::min<int64_t>(card.multiprocessors, std::min(output_slots(shape, tiling), kSlotsToFillTheCard) / rows.rows);
   for (int32_t splits = tiling.least_splits + 1; splits <= most_splits; ++splits) {
     const int32_t tiles = ceil_div(tiling.problem_tiles, splits);
     if (cost(tiles) < cost(best)) best = tiles;

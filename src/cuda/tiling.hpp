@@ -2,7 +2,7 @@
 #pragma once
 
 #include "assign/tiles.hpp"
-#include "engine/ops.hpp"
+#include "engine/backend/ops.hpp"
 
 namespace flashkmeans::gpu {
 
@@ -23,7 +23,7 @@ struct Tiling {
   bool in_place = false;   ///< The filter reads the rows as they are.
   bool finds_twins = false;
   bool settles_in_float = false;
-  bool grades = false;
+  bool has_allowances = false;
   bool finalize_packs = false;
   bool pairs_changes = false;  ///< As in `ChangeKeys`.
   int32_t most_movers = 0;     ///< 0 if rows are never skipped.
@@ -36,7 +36,7 @@ Tiling choose_tiling(const engine::Shape& shape, const Card& card);
 constexpr int64_t kSlotsToFillTheCard = 1 << 18;
 
 /// Rows times splits that a workspace has room for.
-int64_t finding_slots(const engine::Shape& shape, const Tiling& tiling);
+int64_t output_slots(const engine::Shape& shape, const Tiling& tiling);
 
 /// The centroid tiles that one thread block takes.
 int32_t choose_split_tiles(const engine::Shape& shape, const Tiling& tiling, const Card& card, const RowBlock& rows);

@@ -10,14 +10,14 @@ Workspace::Workspace(const engine::Shape& shape, const Tiling& tiling, void* mem
   Arena arena(memory);
   const int64_t problems = shape.problems;
   const int64_t clusters = problems * shape.clusters;
-  const int64_t slots = finding_slots(shape, tiling);
+  const int64_t slots = output_slots(shape, tiling);
   frames = {arena.take<double>(problems * shape.dims),   arena.take<float>(problems * shape.dims),
             arena.take<uint16_t>(problems * shape.dims), arena.take<double>(problems),
-            arena.take<kernels::BoundTerms>(problems),   arena.take<kernels::Tally>(problems)};
+            arena.take<kernels::BoundTerms>(problems),   arena.take<kernels::CentroidReduction>(problems)};
   tiles = arena.take<std::byte>(problems * tiling.problem_tiles * tiling.format.bytes());
-  if (tiling.grades) {
-    grading = {arena.take<kernels::CentroidSize>(problems * tiling.problem_tiles * tiling.format.centroids),
-               arena.take<float>(problems)};
+  if (tiling.has_allowances) {
+    allowances = {arena.take<kernels::CentroidSize>(problems * tiling.problem_tiles * tiling.format.centroids),
+                  arena.take<float>(problems)};
   }
   if (shape.iterates) {
     cluster_terms = arena.take<double2>(clusters);
@@ -41,10 +41,10 @@ Workspace::Workspace(const engine::Shape& shape, const Tiling& tiling, void* mem
     mover_tiles = arena.take<std::byte>(int64_t{tiling.most_movers / tiling.format.centroids} * tiling.format.bytes());
     list = arena.take<int32_t>(shape.block_rows);
   }
-  findings.picks = arena.take<int32_t>(slots);
-  findings.candidates = arena.take<uint32_t>(4 * slots + 2);
-  findings.masks_groups = tiling.filter == Filter::few;
-  findings.scores = arena.take<float2>(tiling.least_splits > 1 ? slots : lesser(slots, kSlotsToFillTheCard));
+  filtered.picks = arena.take<int32_t>(slots);
+  filtered.candidates = arena.take<uint32_t>(4 * slots + 2);
+  filtered.masks_groups = tiling.filter == Filter::few;
+  filtered.scores = arena.take<float2>(tiling.least_splits > 1 ? slots : lesser(slots, kSlotsToFillTheCard));
   bytes = arena.used();
 }
 

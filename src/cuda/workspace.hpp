@@ -12,7 +12,7 @@ struct Workspace {
 
   kernels::Frames frames;
   std::byte* tiles = nullptr;
-  kernels::Grading grading;
+  kernels::Allowances allowances;
   double2* cluster_terms = nullptr;
   int64_t change_keys = 0;  ///< That the counters and cursors have room for.
   int32_t* counters = nullptr;
@@ -30,9 +30,9 @@ struct Workspace {
   std::byte* mover_tiles = nullptr;
   int32_t* list = nullptr;
 
-  /// `findings.candidates` also holds the scores against the movers before the filter runs, and the sort's entries
+  /// `filtered.candidates` also holds the scores against the movers before the filter runs, and the sort's entries
   /// after it.
-  kernels::Findings findings;
+  kernels::FilterOutput filtered;
   void* sort_scratch = nullptr;
 
   size_t bytes = 0;

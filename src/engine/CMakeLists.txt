@@ -1,5 +1,9 @@
 flashkmeans_part(engine
-  arguments.cpp budgets.cpp device_model.cpp engine.cpp feed.cpp gather.cpp host_memory.cpp importance.cpp
-  labelling.cpp lloyd.cpp memory_plan.cpp memory_pool.cpp plus_plus.cpp readers.cpp refill.cpp row_input.cpp
-  row_returns.cpp row_store.cpp run.cpp sampled_rows.cpp scorer.cpp seeding.cpp survey.cpp team.cpp top_rows.cpp
-  worker.cpp)
+  call/arguments.cpp call/engine.cpp call/partition.cpp call/pipeline.cpp call/scheduler.cpp call/stage_list.cpp
+  comm/collectives.cpp
+  memory/budgets.cpp memory/host_memory.cpp memory/plan.cpp memory/pool.cpp
+  rows/gather.cpp rows/prefetcher.cpp rows/reader_pool.cpp rows/result_downloads.cpp rows/row_input.cpp
+  rows/row_store.cpp rows/sampled_rows.cpp rows/top_rows.cpp
+  stages/device_model.cpp stages/grouping.cpp stages/labelling.cpp stages/survey.cpp
+  stages/lloyd/lloyd.cpp stages/lloyd/refill.cpp
+  stages/seeding/importance.cpp stages/seeding/plus_plus.cpp stages/seeding/scorer.cpp stages/seeding/seeding.cpp)

@@ -32,7 +32,7 @@ TEST(Tiling, EverySplitFitsItsScratchAndItsGroupNumbers) {
     const auto rows = static_cast<int32_t>(1 + random.below(shape.block_rows));
     const int32_t tiles = choose_split_tiles(shape, tiling, card, {.rows = rows, .longest = rows});
     ASSERT_LE(tiles * tiling.format.centroids, kernels::kMostSplitCentroids);
-    ASSERT_LE(int64_t{rows} * ceil_div(tiling.problem_tiles, tiles), finding_slots(shape, tiling));
+    ASSERT_LE(int64_t{rows} * ceil_div(tiling.problem_tiles, tiles), output_slots(shape, tiling));
     ASSERT_GE(tiling.format.depth, shape.dims);
     ASSERT_EQ(tiling.format.for_wgmma, card.hopper && tiling.filter != Filter::few);
   }

@@ -10,19 +10,19 @@ namespace {
 
 class ThreadRank : public Communicator {
  public:
-  ThreadRank(engine::Crew& crew, int rank) : crew_(crew), rank_(rank) {}
+  ThreadRank(engine::ThreadGroup& group, int rank) : group_(group), rank_(rank) {}
   [[nodiscard]] int rank() const override { return rank_; }
-  [[nodiscard]] int size() const override { return crew_.size(); }
+  [[nodiscard]] int size() const override { return group_.size(); }
 
   void sum(std::span<int64_t> values, Location /*location*/) override {
     int64_t total = std::ssize(values);
-    crew_.sum(rank_, std::span(&total, 1), nullptr);
+    group_.sum(rank_, std::span(&total, 1), nullptr);
     ASSERT_EQ(total, std::ssize(values) * size()) << "the ranks are in different collectives";
-    crew_.sum(rank_, values, nullptr);
+    group_.sum(rank_, values, nullptr);
   }
 
  private:
-  engine::Crew& crew_;
+  engine::ThreadGroup& group_;
   int rank_;
 };
 
@@ -62,13 +62,13 @@ MatrixView Rig::lend(const CountingSource& rows, engine::Space space) {
 }
 
 std::vector<std::optional<Error>> on_ranks(int ranks, const std::function<void(Communicator&)>& body) {
-  engine::Crew crew(ranks);
+  engine::ThreadGroup group(ranks);
   std::vector<std::optional<Error>> errors(ranks);
   std::vector<std::jthread> threads;
   threads.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     threads.emplace_back([&, rank] {
-      ThreadRank communicator(crew, rank);
+      ThreadRank communicator(group, rank);
       errors[rank] = error_of([&] { body(communicator); });
     });
   }
@@ -90,6 +90,16 @@ std::optional<Error> error_of(const std::function<void()>& call) {
   if (error->code() == code && std::string(error->what()).find(words) != std::string::npos)
     return ::testing::AssertionSuccess();
   return ::testing::AssertionFailure() << "error " << static_cast<int>(error->code()) << ": " << error->what();
+}
+
+int64_t least_budget(Resources resources, int64_t Resources::* budget, int gpus, const Rows& rows,
+                     const Options& options) {
+  resources.*budget = 1;
+  const auto error = error_of([&] { Rig(resources, gpus).fit(rows, options); });
+  EXPECT_TRUE(is_error(error, ErrorCode::out_of_memory, "needs at least "));
+  const std::string message = error ? error->what() : "least 0";
+  const int64_t number = std::stoll(message.substr(message.find("least ") + 6));
+  return number * (message.ends_with("MiB") ? kMiB : message.ends_with("KiB") ? kKiB : 1);
 }
 
 void expect_same(const Result& got, const Result& want) {

@@ -85,6 +85,10 @@ std::vector<std::optional<Error>> on_ranks(int ranks, const std::function<void(C
 std::optional<Error> error_of(const std::function<void()>& call);
 ::testing::AssertionResult is_error(const std::optional<Error>& error, ErrorCode code, const std::string& words = "");
 
+/// The least budget that a refusal asks for.
+int64_t least_budget(Resources resources, int64_t Resources::* budget, int gpus, const Rows& rows,
+                     const Options& options);
+
 /// Bit for bit, but for the share of labels changed, which depends on the plan.
 void expect_same(const Result& got, const Result& want);
 void expect_solution(const Result& got, const Solution& want);

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "engine/harness.hpp"
+#include "engine/memory/host_memory.hpp"
 
 namespace flashkmeans::test {
 namespace {
@@ -145,6 +146,8 @@ TEST(MemoryPlanning, HonoursCgroupLimits) {
   write("/sys/fs/cgroup/slice/memory.current", "400000\n");
   write("/sys/fs/cgroup/slice/memory.stat", "anon 7\ninactive_file 200000\nactive_file 50000\n");
   EXPECT_EQ(engine::available_host_memory(root), 350'000);
+  write("/sys/fs/cgroup/slice/memory.high", "450000\n");
+  EXPECT_EQ(engine::available_host_memory(root), 300'000);
   write("/sys/fs/cgroup/memory/memory.limit_in_bytes", "90000\n");
   write("/sys/fs/cgroup/memory/memory.usage_in_bytes", "20000\n");
   EXPECT_EQ(engine::available_host_memory(root), 70'000);

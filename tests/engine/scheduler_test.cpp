@@ -5,24 +5,13 @@
 #include <numeric>
 #include <thread>
 
-#include "engine/feed.hpp"
 #include "engine/harness.hpp"
+#include "engine/rows/prefetcher.hpp"
 
 namespace flashkmeans::test {
 namespace {
 
 using engine::Space;
-
-/// The least budget that a refusal asks for.
-int64_t least_budget(Resources resources, int64_t Resources::* budget, int gpus, const Rows& rows,
-                     const Options& options) {
-  resources.*budget = 1;
-  const auto error = error_of([&] { Rig(resources, gpus).fit(rows, options); });
-  EXPECT_TRUE(is_error(error, ErrorCode::out_of_memory, "needs at least "));
-  const std::string message = error ? error->what() : "least 0";
-  const int64_t number = std::stoll(message.substr(message.find("least ") + 6));
-  return number * (message.ends_with("MiB") ? kMiB : message.ends_with("KiB") ? kKiB : 1);
-}
 
 TEST(Scheduler, EveryPlanGivesTheOraclesAnswerWithinItsBudgets) {
   std::array<int, 3> tiers_seen{};
@@ -301,9 +290,9 @@ TEST(Scheduler, ARepeatedCallOnTheDeviceAllocatesNothingAndWaitsThreeTimes) {
   EXPECT_EQ(counters.allocations, 0);
   EXPECT_EQ(counters.free_memory_queries, 0);
   EXPECT_EQ(counters.waits, 3);
-  EXPECT_LE(counters.calls, 3 * 10 + 12);
+  EXPECT_LE(counters.calls, 3 * 10 + 13);
   EXPECT_LE(counters.bytes_downloaded, 4 * kKiB);
-  EXPECT_EQ(counters.bytes_uploaded, 0);
+  EXPECT_EQ(counters.bytes_uploaded, sizeof(RunStatus));
 
   got.centroids = centroids;
   got.counts = counts;
@@ -335,14 +324,14 @@ TEST(Scheduler, OutputsOnTheDeviceFollowRefillsOfTheLastIterations) {
   EXPECT_GT(refilled_last, 0);
 }
 
-TEST(Scheduler, LongRunsOfShortIterationsAreReplayed) {
+TEST(Scheduler, LongRunsOfShortIterationsAreFollowedByPolling) {
   Random random(4);
   Problem problem{.rows = blobs(6000, 2, 1, random), .start = {}, .max_iter = 300};
   problem.start = Matrix(2, {problem.rows[0], problem.rows[60]});
   Rig rig({}, 1);
   const Result got = rig.fit(problem.rows.view(), options_of(problem));
   EXPECT_GT(got.problems[0].iterations, kHistoryDepth);
-  EXPECT_GT(rig.gpu().counters.replays, 0);
+  EXPECT_LT(rig.gpu().counters.waits, got.problems[0].iterations / 2);
   EXPECT_EQ(std::ssize(got.seconds.iterations), got.problems[0].iterations);
   EXPECT_EQ(got.problems[0].history.back().changed, 0);
   expect_solution(got, oracle_fit(problem));

@@ -2,7 +2,7 @@
 #include <set>
 
 #include "engine/harness.hpp"
-#include "engine/top_rows.hpp"
+#include "engine/rows/top_rows.hpp"
 
 namespace flashkmeans::test {
 namespace {
@@ -57,7 +57,7 @@ TEST(TopRows, AreThoseThatASortPutsFirst) {
       piece = std::min(1 + random.below(20'000), std::ssize(rows) - first);
       top.offer(threads, piece, [&](int64_t i) { return rows[first + i]; });
     }
-    engine::Team alone(nullptr, nullptr, 0);
+    engine::Collectives alone(nullptr, nullptr, 0);
     const std::vector<engine::RankedRow> got = top.finish(threads, alone);
 
     std::erase_if(rows, [&](const engine::RankedRow& row) { return row.key == 0 || row.key < floor; });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "cpu/backend.hpp"
 
@@ -36,11 +37,6 @@ void SimulatedGpu::count_call() {
 void SimulatedGpu::enqueue(Lane lane, Step step) {
   const Lock lock(mutex_);
   count_call();
-  if (recording_ != nullptr) {
-    require(lane == Lane::compute && step.work, "only computing may be captured");
-    recording_->push_back(std::move(step));
-    return;
-  }
   lanes_[static_cast<int>(lane)].push_back(std::move(step));
   // Each seed has eager lanes and lazy ones.
   for (int other = 0; other < 3; ++other) {
@@ -75,11 +71,17 @@ class SimulatedDevice final : public Device {
   explicit SimulatedDevice(SimulatedGpu& gpu) : gpu_(gpu) {}
 
   [[nodiscard]] std::string name() const override { return "cuda:" + std::to_string(gpu_.index_); }
-  [[nodiscard]] bool is_host() const override { return false; }
+  [[nodiscard]] std::string identity() const override { return gpu_.uuid; }
+  [[nodiscard]] Location location() const override { return Location::device; }
+  [[nodiscard]] bool shares_host_ram() const override { return gpu_.integrated; }
 
   [[nodiscard]] int64_t free_memory() override {
     ++gpu_.counters.free_memory_queries;
     return gpu_.capacity - gpu_.live_bytes_[0];
+  }
+
+  void enter(void* /*caller_stream*/) override {
+    if (gpu_.callers_work) gpu_.lanes_[0].push_back({std::exchange(gpu_.callers_work, nullptr)});
   }
 
   void leave() noexcept override {
@@ -158,23 +160,6 @@ class SimulatedDevice final : public Device {
     wait_for(end_of(lane));
   }
 
-  void capture(const std::function<void()>& enqueue) override {
-    graph_.clear();
-    gpu_.recording_ = &graph_;
-    try {
-      enqueue();
-    } catch (...) {
-      gpu_.recording_ = nullptr;
-      throw;
-    }
-    gpu_.recording_ = nullptr;
-  }
-
-  void replay() override {
-    ++gpu_.counters.replays;
-    for (const auto& step : graph_) gpu_.enqueue(Lane::compute, step);
-  }
-
  private:
   static constexpr std::align_val_t kAlignment{256};
   static constexpr uint8_t kPoison = 0x7f;
@@ -187,14 +172,12 @@ class SimulatedDevice final : public Device {
 
   void wait_for(const SimulatedGpu::Step& mark) {
     gpu_.count_call();
-    gpu_.require(gpu_.recording_ == nullptr, "the host waited during a capture");
     ++gpu_.counters.waits;
     gpu_.run_until(mark.waits_for_lane, mark.waits_for_count);
   }
 
   SimulatedGpu& gpu_;
   std::map<EventId, SimulatedGpu::Step> events_;
-  std::vector<SimulatedGpu::Step> graph_;
 };
 
 /// A row's copy is a tag of its values and model, and its state says when it was last assigned. So a stale one shows.
@@ -216,12 +199,16 @@ class SimulatedOps final : public Ops {
     });
   }
 
-  void prepare_rows(const Model& model, const Block& block, Inspection* inspection, Scatter* scatter) override {
-    defer(model, block, {inspection, scatter}, [=, this] {
-      ops_.prepare_rows(model, block, inspection, scatter);
+  void prepare_rows(const Model& model, const Block& block, SurveyCounters* counters, Scatter* scatter) override {
+    defer(model, block, {counters, scatter}, [=, this] {
+      ops_.prepare_rows(model, block, counters, scatter);
       for (int32_t row = 0; row < block.rows.rows; ++row)
         static_cast<uint64_t*>(block.copy)[row] = tag(model, block.rows, row);
     });
+  }
+
+  void fingerprint(const RowBlock& rows, uint64_t* sum) override {
+    defer({rows.values, rows.weights, sum}, [=, this] { ops_.fingerprint(rows, sum); });
   }
 
   void prepare_centroids(const Model& model, Visit visit) override {
@@ -284,8 +271,8 @@ class SimulatedOps final : public Ops {
     defer({rows.values, picks, out}, [=, this] { ops_.gather(rows, picks, count, out); });
   }
 
-  void widen(const RowBlock& rows, bool unit, double* out, Inspection* inspection) override {
-    defer({rows.values, out, inspection}, [=, this] { ops_.widen(rows, unit, out, inspection); });
+  void widen(const RowBlock& rows, bool unit, double* out, SurveyCounters* counters) override {
+    defer({rows.values, out, counters}, [=, this] { ops_.widen(rows, unit, out, counters); });
   }
 
   [[nodiscard]] size_t group_scratch(const RowBlock& rows, int32_t /*clusters*/) const override {

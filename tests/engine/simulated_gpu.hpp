@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/engine.hpp"
+#include "engine/call/engine.hpp"
 
 namespace flashkmeans::test {
 
@@ -21,19 +21,22 @@ class SimulatedGpu {
     int64_t free_memory_queries = 0;
     int64_t waits = 0;  ///< Times the host had to wait for work.
     int64_t calls = 0;  ///< That can fail.
-    int64_t replays = 0;
     int64_t bytes_uploaded = 0;
     int64_t bytes_downloaded = 0;
     std::array<int64_t, 2> peak_bytes = {};  ///< By `Space`.
   };
 
-  explicit SimulatedGpu(uint64_t seed = 0, int index = 0) : random_{mix_bits(seed)}, index_(index) {}
+  explicit SimulatedGpu(uint64_t seed = 0, int index = 0)
+      : uuid(std::to_string(index)), random_{mix_bits(seed)}, index_(index) {}
 
   /// This object must outlive the back ends.
   engine::BackendFactory factory();
   /// Says that the test's own memory is on the device, or pinned.
   void lend(const void* memory, size_t bytes, engine::Space space = engine::Space::device);
 
+  std::string uuid;
+  bool integrated = false;
+  std::function<void()> callers_work;  ///< What the caller's stream holds when the next call begins.
   int64_t capacity = int64_t{1} << 32;
   int64_t best_block_rows = 1 << 20;
   int64_t failing_call = -1;  ///< The value of `counters.calls` at which a call throws.
@@ -69,7 +72,6 @@ class SimulatedGpu {
   int index_;
   std::array<std::deque<Step>, 3> lanes_;
   std::array<int64_t, 3> done_ = {};
-  std::vector<Step>* recording_ = nullptr;
   std::map<const std::byte*, Region> regions_;
   std::array<int64_t, 2> live_bytes_ = {};
 };

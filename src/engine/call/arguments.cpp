@@ -1,0 +1,134 @@
+#include "engine/call/arguments.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/element.hpp"
+#include "base/portable.hpp"
+#include "engine/errors.hpp"
+
+namespace flashkmeans::engine {
+namespace {
+
+using std::to_string;
+
+template <class Enum>
+void check_enum(Enum value, Enum last, const char* name) {
+  if (static_cast<unsigned>(value) > static_cast<unsigned>(last))
+    refuse(std::string(name) + " has the unknown value " + to_string(static_cast<int>(value)));
+}
+
+void check_at_least(int64_t value, int64_t least, const char* name) {
+  if (value < least) refuse(std::string(name) + " must be at least " + to_string(least) + ", not " + to_string(value));
+}
+
+void add_weights(Call& call, const Rows& weights) {
+  call.weighted = weights.given() || weights.view.rows != 0;
+  if (!call.weighted) return;
+  call.weights = RowInput(weights, "the weights");
+  call.weight_type = call.weights.type();
+  if (call.weights.dims() != 1) refuse("the weights must be one column, not " + to_string(call.weights.dims()));
+  if (call.weights.rows() != call.rows.rows())
+    refuse("there are " + to_string(call.weights.rows()) + " weights for " + to_string(call.rows.rows()) + " rows");
+  if (!call.weights.evenly_spaced()) refuse("the weights of a batch must follow each other with one stride");
+}
+
+void add_start(Call& call, const MatrixView& start) {
+  const std::string name = call.trains ? "the starting centroids" : "the centroids";
+  call.start = RowInput(start, name);
+  if (start.dims != call.rows.dims())
+    refuse(name + " have " + to_string(start.dims) + " dimensions, but the rows have " + to_string(call.rows.dims()));
+  if (!start.row_offsets.empty()) refuse(name + " cannot have row_offsets: every problem has the same clusters");
+  if (start.problems != 1 && start.problems != call.rows.problems())
+    refuse(name + " are for " + to_string(start.problems) + " problems, but there are " +
+           to_string(call.rows.problems()));
+  if (start.rows < 1 || start.rows > kMaxClusters)
+    refuse(name + " make " + to_string(start.rows) + " clusters; 1 to " + to_string(kMaxClusters) + " are supported");
+  call.clusters = call.given = static_cast<int32_t>(start.rows);
+}
+
+void check_training(Call& call, const Options& options) {
+  const int64_t clusters = options.clusters != 0 ? options.clusters : call.given;
+  if (clusters < 1 || clusters > kMaxClusters)
+    refuse("the number of clusters must be 1 to " + to_string(kMaxClusters) + ", not " + to_string(clusters));
+  if (call.given > clusters)
+    refuse("there are " + to_string(call.given) + " starting centroids for " + to_string(clusters) + " clusters");
+  call.clusters = static_cast<int32_t>(clusters);
+  check_enum(options.init, Init::random, "init");
+  check_enum(options.empty, EmptyClusters::keep, "empty");
+  check_at_least(options.frozen, 0, "frozen");
+  check_at_least(options.max_iter, 0, "max_iter");
+  check_at_least(options.n_init, 1, "n_init");
+  check_at_least(options.sample, 0, "sample");
+  if (options.frozen > call.given)
+    refuse(to_string(options.frozen) + " centroids are to be frozen, but the start has " + to_string(call.given));
+  if (!std::isfinite(options.tol) || options.tol < 0) refuse("tol must be finite and not negative");
+  if (std::isnan(options.checkpoint_seconds) || options.checkpoint_seconds < 0)
+    refuse("checkpoint_seconds must not be negative");
+  if (options.sample > 0 && options.sample < clusters)
+    refuse("a sample of " + to_string(options.sample) + " rows is too small for " + to_string(clusters) + " clusters");
+  if (call.rows.problems() > 1 && (options.on_checkpoint || options.resume != nullptr))
+    refuse("a checkpoint holds one problem, so a batch can neither write one nor resume");
+}
+
+void check_checkpoint(const Call& call, const Checkpoint& checkpoint) {
+  const auto require = [](bool holds, const std::string& otherwise) {
+    if (!holds) throw CheckpointError(otherwise);
+  };
+  for (const auto* centroids : {&checkpoint.centroids, &checkpoint.previous_centroids, &checkpoint.best_centroids}) {
+    require(centroids->empty() || std::ssize(*centroids) == int64_t{call.clusters} * call.rows.dims(),
+            "is not for " + to_string(call.clusters) + " clusters of " + to_string(call.rows.dims()) + " dimensions");
+    // A weighted mean of valid values can round to just above the limit.
+    require(std::all_of(centroids->begin(), centroids->end(), [](double value) { return is_valid_value(value / 2); }),
+            "is damaged: a centroid is not finite or too large");
+  }
+  const Options& options = *call.options;
+  require(checkpoint.run >= 0 && checkpoint.run <= call.runs(),
+          "is from run " + to_string(checkpoint.run) + ", beyond n_init");
+  require(checkpoint.iteration <= options.max_iter,
+          "is from iteration " + to_string(checkpoint.iteration) + ", beyond max_iter");
+  require(std::ssize(checkpoint.history) == checkpoint.iteration &&
+              (checkpoint.iteration == 0 || !checkpoint.centroids.empty()) &&
+              (checkpoint.run == 0) == checkpoint.best_centroids.empty(),
+          "is damaged: its parts do not agree");
+}
+
+}  // namespace
+
+Call check_call(const Rows& rows, const MatrixView* centroids, const Options& options) {
+  Call call;
+  call.options = &options;
+  call.trains = centroids == nullptr;
+  call.rows = RowInput(rows, "the rows");
+  check_enum(options.metric, Metric::dot, "metric");
+  add_weights(call, options.weights);
+  if (!call.trains) {
+    add_start(call, *centroids);
+    return call;
+  }
+  if (options.start.data != nullptr || options.start.rows != 0) add_start(call, options.start);
+  check_training(call, options);
+  if (options.resume != nullptr) check_checkpoint(call, *options.resume);
+  return call;
+}
+
+void check_outputs(const Outputs& outputs) {
+  check_enum(outputs.location, Location::device, "the outputs' location");
+  if ((outputs.order == nullptr) != (outputs.offsets == nullptr)) refuse("order and offsets must be given together");
+}
+
+void check_resources(const Resources& resources) {
+  check_at_least(resources.device_memory, 0, "device_memory");
+  check_at_least(resources.host_memory, 0, "host_memory");
+  check_at_least(resources.threads, 0, "threads");
+  const Tuning& tuning = resources.tuning;
+  check_enum(tuning.kernel, Kernel::mma_k8, "kernel");
+  check_enum(tuning.skipping, Switch::off, "skipping");
+  check_at_least(tuning.block_rows, 0, "block_rows");
+  check_at_least(tuning.centroid_splits, 0, "centroid_splits");
+  const Communicator* ranks = resources.communicator;
+  if (ranks != nullptr && (ranks->rank() < 0 || ranks->rank() >= ranks->size()))
+    refuse("the communicator has rank " + to_string(ranks->rank()) + " of " + to_string(ranks->size()));
+}
+
+}  // namespace flashkmeans::engine

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "engine/stages/task.hpp"
+
+namespace flashkmeans::engine {
+
+constexpr int64_t kMaxClusters = int64_t{1} << 24;
+
+/// A call whose arguments have been checked: the task of all rows, before it is divided.
+struct Call : Task {
+  bool trains = true;
+  bool rows_are_local = false;
+  bool fills_result = true;  ///< The centroids go to the `Result`, which counts against the host's budget.
+};
+
+/// Throws unless the arguments are valid. `centroids` is null for `fit`. The targets are left empty.
+Call check_call(const Rows& rows, const MatrixView* centroids, const Options& options);
+void check_outputs(const Outputs& outputs);
+void check_resources(const Resources& resources);
+
+}  // namespace flashkmeans::engine

@@ -1,0 +1,81 @@
+// A pipeline is a list of stages that share one residency of the rows and one model.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "engine/stages/lloyd/lloyd.hpp"
+#include "engine/stages/seeding/seeding.hpp"
+
+namespace flashkmeans::engine {
+
+struct Pipeline;
+
+/// What one pipeline of a task leaves to the next.
+struct Training {
+  Checkpoint checkpoint;           ///< Where the call stands, but for the progress of a run that is under way.
+  std::vector<Summary> summaries;  ///< With several runs, of the best so far.
+};
+
+/// What the stages of a pipeline have made so far. Only the stages' entries in stage_list.cpp see it.
+struct PipelineState {
+  const Executor& exec;
+  const Task& task;
+  Monitor& monitor;
+  Training& training;
+  DeviceModel model;
+  RowStore store;
+  Survey survey = {};
+  std::optional<Seeder> seeder = {};
+  std::optional<Lloyd> lloyd = {};
+  std::function<void(Checkpoint&)> describe_run = {};  ///< Set while a run is under way.
+
+  void save_checkpoint();
+};
+
+/// What a stage's memory may depend on.
+struct Sizing {
+  const Executor& exec;
+  const Task& task;
+  const Layout& rows;
+  const SumLayout& sums;
+};
+
+struct Stage {
+  const char* name;  ///< Of its NVTX range.
+  void (*run)(PipelineState&);
+  Bytes (*workspace)(const Sizing&) = nullptr;
+};
+
+struct Pipeline {
+  Task task;
+  Bytes held;  ///< Memory that is taken already, and counts against the budgets.
+  Stage first_pass;
+  std::vector<Stage> each_run = {};  ///< For each of `n_init`. Empty if the rows are read only once.
+  std::vector<Stage> last = {};
+
+  [[nodiscard]] bool iterates() const { return !each_run.empty(); }
+};
+
+/// What the memory plan has to know, if the sums have this layout. It refers to its arguments.
+PlanRequest request_for(const Executor& exec, const Pipeline& pipeline, const SumLayout& sums);
+
+/// The plan is checked between `start` and `finish`, because only the first pass shows how wide the sums are.
+class PipelineRun {
+ public:
+  PipelineRun(const Executor& exec, ReaderPool& readers, Monitor& monitor, const Pipeline& pipeline,
+              const PlanRequest& request, const RowPlan& plan, Training& training);
+
+  const Survey& start();
+  void finish();
+  void save_checkpoint() { state_.save_checkpoint(); }
+  [[nodiscard]] const RowStore& store() const { return state_.store; }
+
+ private:
+  void run(const Stage& stage);
+
+  const Pipeline& pipeline_;
+  PipelineState state_;
+};
+
+}  // namespace flashkmeans::engine

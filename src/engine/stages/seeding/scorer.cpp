@@ -1,0 +1,89 @@
+#include "engine/stages/seeding/scorer.hpp"
+
+#include <algorithm>
+
+namespace flashkmeans::engine {
+
+Scorer::Scorer(const Executor& exec, const Task& task, const Layout& layout, int64_t rows, int32_t most_centres)
+    : exec_(exec), most_centres_(most_centres) {
+  constexpr int64_t kFewestRows = 256;
+  constexpr int64_t kMostBytes = int64_t{1} << 28;
+  Shape& shape = model_.shape;
+  shape = {.type = task.rows.type(),
+           .dims = task.dims(),
+           .clusters = most_centres,
+           .metric = task.cosine() ? Metric::cosine : Metric::l2,
+           .rows = std::max<int64_t>(rows, 1),
+           .block_rows = 1,
+           .iterates = false,
+           .tuning = task.tuning};
+  const int64_t best = exec.ops.footprint(shape).best_block_rows;
+  shape.block_rows = static_cast<int32_t>(std::min(
+      {shape.rows, best, std::max(layout.block_rows, kFewestRows), kMostBytes / (2 * int64_t{task.dims()} + 64)}));
+}
+
+int64_t Scorer::carve(void* memory, const Footprint& footprint, Model& model, Block& block, double*& distances) const {
+  const int64_t rows = model_.shape.block_rows;
+  Arena arena(memory);
+  model.workspace = arena.take<std::byte>(static_cast<int64_t>(footprint.workspace));
+  model.origins = arena.take<double>(model_.shape.dims);
+  block.labels = arena.take<int32_t>(rows);
+  block.state = arena.take<std::byte>(rows * static_cast<int64_t>(footprint.state_per_row));
+  block.copy = arena.take<std::byte>(rows * static_cast<int64_t>(footprint.copy_per_row));
+  distances = arena.take<double>(rows);
+  return static_cast<int64_t>(arena.used());
+}
+
+int64_t Scorer::bytes_for_shape(const Shape& shape) const {
+  Model model;
+  Block block;
+  double* distances = nullptr;
+  return carve(nullptr, exec_.ops.footprint(shape), model, block, distances);
+}
+
+// A back end may need more for fewer centres, since it chooses its kernels by their number.
+int64_t Scorer::device_bytes() const {
+  int64_t bytes = 0;
+  Shape shape = model_.shape;
+  for (shape.clusters = most_centres_; shape.clusters > 0; shape.clusters /= 2) {
+    for (const bool aligned : {false, true}) {
+      shape.aligned = aligned;
+      bytes = std::max(bytes, bytes_for_shape(shape));
+    }
+  }
+  return bytes;
+}
+
+void Scorer::set_centres(double* centres, int32_t count) {
+  model_.centroids = centres;
+  model_.shape.clusters = count;
+  begun_ = false;
+}
+
+void Scorer::begin(const RowBlock& rows) {
+  model_.shape.aligned = is_aligned(rows);
+  if (const int64_t bytes = bytes_for_shape(model_.shape); bytes > capacity_) {
+    memory_.reset();
+    capacity_ = std::max(bytes, device_bytes());
+    memory_ = exec_.memory.take(capacity_);
+  }
+  carve(memory_.get(), exec_.ops.footprint(model_.shape), model_, block_, distances_);
+  exec_.ops.begin(model_, rows);
+  exec_.ops.prepare_centroids(model_, Visit::first);
+  begun_ = true;
+}
+
+void Scorer::score(const RowBlock& rows, int64_t first, bool only_distances, ResultDownloads& downloads) {
+  for (int32_t offset = 0; offset < rows.rows; offset += model_.shape.block_rows) {
+    block_.rows = slice_block(rows, 0, offset, std::min(model_.shape.block_rows, rows.rows - offset));
+    if (!begun_) begin(block_.rows);
+    exec_.ops.prepare_rows(model_, block_, nullptr, nullptr);
+    exec_.ops.assign(model_, block_, Visit::first, {}, nullptr);
+    exec_.ops.measure(model_, block_, distances_, nullptr, nullptr);
+    downloads.send({first + offset, block_.rows.rows, only_distances ? nullptr : block_.labels, distances_,
+                    only_distances ? nullptr : block_.rows.weights});
+    exec_.heartbeat();
+  }
+}
+
+}  // namespace flashkmeans::engine

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "engine/memory/plan.hpp"
+#include "engine/rows/result_downloads.hpp"
+#include "engine/stages/task.hpp"
+
+namespace flashkmeans::engine {
+
+/// Finds each row's squared distance to the nearest of some centres. It leaves the run's own model and labels alone.
+class Scorer {
+ public:
+  /// For up to `most_centres` centres, and `rows` rows in all.
+  Scorer(const Executor& exec, const Task& task, const Layout& layout, int64_t rows, int32_t most_centres);
+  /// What it takes once it is used.
+  [[nodiscard]] int64_t device_bytes() const;
+
+  void set_centres(double* centres, int32_t count);
+  /// Fills the rows' divisors, if they have any. `first` numbers the results.
+  void score(const RowBlock& rows, int64_t first, bool only_distances, ResultDownloads& downloads);
+
+ private:
+  /// Returns the bytes that the arrays take.
+  int64_t carve(void* memory, const Footprint& footprint, Model& model, Block& block, double*& distances) const;
+  [[nodiscard]] int64_t bytes_for_shape(const Shape& shape) const;
+  void begin(const RowBlock& rows);
+
+  const Executor& exec_;
+  int32_t most_centres_;
+  Model model_;
+  Block block_;
+  double* distances_ = nullptr;
+  Buffer<std::byte> memory_;
+  int64_t capacity_ = 0;
+  bool begun_ = false;
+};
+
+}  // namespace flashkmeans::engine
