@@ -1,11 +1,10 @@
 #include "io/folder.hpp"
 
-#include <dirent.h>
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <charconv>
+#include <filesystem>
 #include <map>
 #include <set>
 
@@ -20,8 +19,8 @@ namespace {
 using Names = std::vector<std::string>;
 
 bool is_folder(const std::string& path) {
-  struct stat status{};
-  return stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
 }
 
 /// What Spark and Dask write beside the data, such as _SUCCESS, _metadata and _temporary.
@@ -32,27 +31,22 @@ bool is_marker(std::string_view name) {
 
 /// Hidden files and markers are left out.
 Names visible_names(const std::string& folder) {
-  const auto close = [](DIR* opened) { closedir(opened); };
-  const std::unique_ptr<DIR, decltype(close)> listing(opendir(folder.c_str()));
-  if (!listing) throw_system_error(folder, "cannot list the directory");
   Names names;
-  errno = 0;
-  while (const dirent* entry = readdir(listing.get())) {  // NOLINT(concurrency-mt-unsafe): the stream is ours
-    const std::string_view name = entry->d_name;
-    if (!name.starts_with('.') && !is_marker(name)) names.emplace_back(name);
+  try {
+    for (const auto& entry : std::filesystem::directory_iterator(folder)) names.push_back(entry.path().filename());
+  } catch (const std::filesystem::filesystem_error& error) {
+    throw Error(ErrorCode::io, concat(folder, ": cannot list the directory: ", error.code().message()));
   }
-  if (errno != 0) throw_system_error(folder, "cannot list the directory");
+  std::erase_if(names, [](const std::string& name) { return name.starts_with('.') || is_marker(name); });
   std::ranges::sort(names, natural_less);
   return names;
 }
 
 /// The extension, with any .gz or part number after it ignored.
-std::string extension_of(std::string_view name) {
-  const size_t dot = name.rfind('.');
-  if (dot == std::string_view::npos) return {};
-  const std::string extension = lower_case(name.substr(dot));
+std::string extension_of(const std::filesystem::path& name) {
+  const std::string extension = lower_case(name.extension().native());
   const bool ignored = extension == ".gz" || extension.find_first_not_of(kDigits, 1) == std::string::npos;
-  return ignored ? extension_of(name.substr(0, dot)) : extension;
+  return ignored && !extension.empty() ? extension_of(name.stem()) : extension;
 }
 
 /// Tables and notes often lie beside the real shards, so they are the data only if nothing ranks higher.
@@ -147,7 +141,7 @@ void add_nested_tables(const std::string& folder, std::map<std::string, Names>& 
   std::set<std::pair<dev_t, ino_t>> visited;
   Names tables;
   add_nested_tables(folder, "", visited, tables);
-  for (const std::string& table : tables) kinds[extension_of(base_name(table))].push_back(table);
+  for (const std::string& table : tables) kinds[extension_of(table)].push_back(table);
   for (auto& kind : kinds) std::ranges::sort(kind.second, natural_less);
 }
 

@@ -1,7 +1,6 @@
 // From a path to the reader of its format.
 #include <algorithm>
 #include <array>
-#include <filesystem>
 
 #include "io/columns.hpp"
 #include "io/folder.hpp"
@@ -94,9 +93,7 @@ void account_for_unused(const InputOptions& options, MatrixInfo& info) {
 }  // namespace
 
 Probe::Probe(FilePtr opened)
-    : file(std::move(opened)),
-      name(lower_case(std::filesystem::path(file->path()).filename().native())),
-      head(file->read_some(0, kHeadBytes)) {}
+    : file(std::move(opened)), name(lower_case(base_name(file->path()))), head(file->read_some(0, kHeadBytes)) {}
 
 std::pair<Format, Match> recognise(const Probe& probe, const InputOptions& options) {
   std::pair<Format, Match> best(hdf5_format(), hdf5_format().recognise(probe, options));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <filesystem>
 
 namespace flashkmeans::io {
 namespace {
@@ -63,11 +64,8 @@ bool natural_less(std::string_view a, std::string_view b) {
   return a.empty() && b.empty() ? tie_break : a.empty();
 }
 
-std::string_view base_name(std::string_view path) { return path.substr(folder_of(path).size()); }
+std::string base_name(std::string_view path) { return std::filesystem::path(path).filename(); }
 
-std::string_view folder_of(std::string_view path) {
-  const size_t slash = path.rfind('/');
-  return slash == std::string_view::npos ? std::string_view() : path.substr(0, slash + 1);
-}
+std::string folder_of(std::string_view path) { return std::filesystem::path(path).remove_filename(); }
 
 }  // namespace flashkmeans::io

@@ -41,8 +41,8 @@ std::string lower_case(std::string_view text);
 /// Orders runs of digits by value, so that part2 comes before part10.
 bool natural_less(std::string_view a, std::string_view b);
 /// What follows the last slash.
-std::string_view base_name(std::string_view path);
+std::string base_name(std::string_view path);
 /// Up to and including the last slash; empty if there is none.
-std::string_view folder_of(std::string_view path);
+std::string folder_of(std::string_view path);
 
 }  // namespace flashkmeans::io

@@ -221,6 +221,9 @@ TEST(Word2vec, ReadsTheBinaryForm) {
     const std::string file = word2vec_file(kFloats, kRows, line_end, "größe");
     expect_same("a.bin", file);
     expect_same("a.txt", file);
+    const Folder folder;
+    const std::string path = folder.save("a.bin", file);
+    EXPECT_EQ(open_input({&path, 1})->id_texts(std::array{kRows - 1}).at(0), "größe49");
     expect_same("a.bin.gz", gzipped(file));
     expect_refused("a.bin", file.substr(0, file.size() - 2), "there are 49");
     expect_refused("a.bin", file + "more", "longer");

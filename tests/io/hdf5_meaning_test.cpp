@@ -1,4 +1,6 @@
 // Which dataset is meant, and what its types and attributes say.
+#include <array>
+
 #include "io/fixtures.hpp"
 
 namespace flashkmeans::io::testing {
@@ -263,12 +265,23 @@ TEST_F(Hdf5Meaning, TheRowsOfALoomFileAreItsCells) {
                 transposed(values_, kRows));
     add_dataset(file, "layers/spliced", {{kDims, kRows}}, transposed(values_, kRows));
     add_dataset(file, "row_attrs/length", {{kDims}}, Values(kDims));
+    add_dataset(file, "col_attrs/CellID", {{kRows}, H5T_STD_I32LE}, Values(kRows, 7));
     add_dataset(file, "col_attrs/pca", {shape_}, values_);
   }
   for (const char* name : {"", "matrix", "layers/spliced", "col_attrs/pca"}) {
     expect_values(*open(path("a.loom"), name), values_);
   }
   EXPECT_TRUE(mentions(open(path("a.loom"))->notes(), "genes x cells"));
+  EXPECT_EQ(open(path("a.loom"))->id_texts(std::array{int64_t{49}}), Paths{"7"});
+}
+
+TEST_F(Hdf5Meaning, AnOctaveMatrixKeepsItsRows) {
+  {
+    const Handle file = create_file(path("a.h5"));
+    add_dataset(file, "A/value", {{kDims, kRows}}, transposed(values_, kRows));
+    set_attribute(Handle(H5Oopen(file, "A", H5P_DEFAULT)), "OCTAVE_NEW_FORMAT", 1);
+  }
+  expect_values(*open(path("a.h5")), values_);
 }
 
 TEST_F(Hdf5Meaning, FieldsOfRecordsNameTheColumns) {

@@ -104,6 +104,18 @@ TEST_F(PandasFrame, AllBlocksAreReadInTheOrderOfTheColumns) {
   expect_values(*open(path("fixed.h5"), "df/block0_values"), {0.5, 1.5, 2.5, 3.5});
 }
 
+TEST_F(PandasFrame, AColumnOfIntegersMayBeTheIds) {
+  InputOptions options;
+  options.id_column = "mass";
+  for (const auto& [file, first] : {std::pair(save_fixed(-0x1p60), "-1152921504606846976"), {save_table(), "3000"}}) {
+    const auto input = open_input(Paths{file}, options);
+    expect_values(*input, {0.5, 1, 1.5, 2.5, 0, 3.5});
+    EXPECT_EQ(input->id_texts(std::array<int64_t, 2>{0, 1}), (Paths{first, "4000"}));
+  }
+  options.id_column = "depth";
+  EXPECT_TRUE(mentions(failure_of([&] { open_input(Paths{path("table.h5")}, options); }), "must be integers"));
+}
+
 TEST_F(PandasFrame, FaultsAreNamed) {
   EXPECT_TRUE(mentions(refusal({save_fixed(0x1p60)}), "row 0, column 1 (\"mass\") is too large"));
   H5Ldelete(Handle(H5Fopen(path("fixed.h5").c_str(), H5F_ACC_RDWR, H5P_DEFAULT)), "df/block1_values", H5P_DEFAULT);

@@ -5,6 +5,7 @@
 
 #include "io/formats/formats.hpp"
 #include "io/formats/unpacked.hpp"
+#include "io/spilled_ids.hpp"
 
 namespace flashkmeans::io {
 namespace {
@@ -25,10 +26,11 @@ std::optional<ShapeLine> shape_line_of(std::string_view head) {
   return dims.ec == std::errc() && dims.ptr == end && line.bytes <= head.size() ? std::optional(line) : std::nullopt;
 }
 
-/// The values without the words.
+/// Gives the values, and adds the words to the ids.
 class WordVectorStream final : public Stream {
  public:
-  explicit WordVectorStream(const FilePtr& file) : path_(file->path()), source_(whole_stream(file)) {
+  WordVectorStream(const FilePtr& file, SpilledIds& words)
+      : path_(file->path()), source_(whole_stream(file)), words_(words) {
     hold(Probe::kHeadBytes);
     const std::optional<ShapeLine> line = shape_line_of(window_);
     if (!line) refuse(path_, "lacks word2vec's first line");
@@ -52,6 +54,7 @@ class WordVectorStream final : public Stream {
         refuse(path_, "row ", row_, " does not start with a word: this word2vec file is damaged, has a word with a ",
                "blank above that row, or does not hold float32");
       }
+      words_.add(rest.substr(start, blank - start));
       out += rest.substr(blank + 1, row_bytes);
       at_ += blank + 1 + row_bytes;
     }
@@ -74,6 +77,7 @@ class WordVectorStream final : public Stream {
 
   std::string path_;
   std::unique_ptr<Stream> source_;
+  SpilledIds& words_;
   std::string window_;
   size_t at_ = 0;
   ShapeLine shape_;
@@ -95,12 +99,16 @@ Match recognise_word2vec(const Probe& probe, const InputOptions& /*options*/) {
 
 std::unique_ptr<Matrix> open_word2vec(const Probe& probe, const InputOptions& options) {
   MatrixInfo info = describe(probe, "word2vec");
-  WordVectorStream values(probe.file);
+  const auto words = std::make_shared<SpilledIds>("word", info.path, options.memory_budget);
+  WordVectorStream values(probe.file, *words);
   set_shape(info, values.shape(), Role::rows);
   info.element = {Scalar::f32};
   info.layout = concat(starts_as_gzip(probe.head) ? "gzip, " : "", "rows that start with their word");
   info.files = {probe.file};
-  return unpacked_matrix(std::move(info), values, Order::row_major, options);
+  info.ids = words;
+  auto matrix = unpacked_matrix(std::move(info), values, Order::row_major, options);
+  words->flush();
+  return matrix;
 }
 
 }  // namespace

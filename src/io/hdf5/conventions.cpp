@@ -151,6 +151,10 @@ const char* why_transposed(const Dataset& dataset) {
   if (H5Aexists(dataset.id, "MATLAB_class") > 0) {
     return "rows are those of the MATLAB matrix, which is stored transposed";
   }
+  const bool is_from_octave =
+      dataset.name.ends_with("/value") && dataset.extent.size() > 1 &&
+      H5Aexists_by_name(dataset.id, folder_of(dataset.name).c_str(), "OCTAVE_NEW_FORMAT", H5P_DEFAULT) > 0;
+  if (is_from_octave) return "rows are those of the Octave matrix, which is stored transposed";
   const bool is_genes_by_cells =
       (dataset.name == "/matrix" || dataset.name.starts_with("/layers/")) && is_loom_file(dataset.id);
   return is_genes_by_cells ? "rows are the cells; a loom file stores genes x cells" : nullptr;

@@ -9,7 +9,7 @@ namespace flashkmeans::io::hdf5 {
 
 /// Whether the file that holds `object` is a loom file.
 bool is_loom_file(hid_t object);
-/// The note for a dataset that is stored with its axes reversed, as MATLAB and loom do. Otherwise null.
+/// The note for a dataset that is stored with its axes reversed, as in MATLAB, Octave and loom. Otherwise null.
 const char* why_transposed(const Dataset& dataset);
 /// The type of the dataset's cells. MATLAB's text and empty arrays are not numeric, and netCDF's _Unsigned is obeyed.
 CellType cell_type(const Dataset& dataset);

@@ -147,7 +147,9 @@ std::unique_ptr<Matrix> open_hdf5(const Probe& probe, const InputOptions& option
   }
 
   auto matrix = open_chosen(file, std::move(info), options);
-  if (options.role == Role::rows) matrix->info.ids = find_row_names(file, matrix->info, options.id_column);
+  MatrixInfo& opened = matrix->info;
+  if (options.role == Role::rows && opened.rows > 0 && !opened.ids)
+    opened.ids = find_row_names(file, opened, options.id_column);
   probe.file->verify_unchanged();
   return matrix;
 }

@@ -11,6 +11,7 @@
 #include "io/gather.hpp"
 #include "io/hdf5/dataset.hpp"
 #include "io/hdf5/pickle.hpp"
+#include "io/hdf5/stored_ids.hpp"
 #include "io/text.hpp"
 
 namespace flashkmeans::io::hdf5 {
@@ -25,6 +26,7 @@ struct FrameColumn {
   size_t dataset = 0;
   int64_t offset = 0;              ///< In bytes, within a row of that dataset.
   std::optional<Element> element;  ///< None for text, dates and categories.
+  IdCell as_id;
 };
 
 struct Frame {
@@ -57,7 +59,7 @@ void add_block(Frame& frame, const Labels& names, int64_t width, FrameColumn col
   for (int64_t i = 0; i < width; ++i) {
     column.name = std::ssize(names) == width ? names[i] : "";
     frame.columns.push_back(column);
-    column.offset += column.element ? column.element->size() : 0;
+    column.offset += column.as_id.bytes;
   }
 }
 
@@ -135,7 +137,7 @@ Frame fixed_frame(hid_t group, const MatrixInfo& info) {
       }
       rows = height;
     }
-    add_block(frame, names, width, {{}, 0, 0, element});
+    add_block(frame, names, width, {{}, 0, 0, element, element ? id_cell_of(values.type) : IdCell{}});
   }
   frame.rows = rows.value_or(0);
   sort_columns(frame, axis_labels(group, info, "axis0"));
@@ -174,13 +176,17 @@ Frame table_frame(hid_t group, const MatrixInfo& info) {
     Labels names = joined_labels(pickled_attribute(table.id, field + "_kind"), width);
     if (names.empty() && !is_block) names = {field};
     const auto stated = [&](const char* suffix) { return text_attribute(table.id, (field + suffix).c_str()); };
-    const bool is_number = !is_time(stated("_dtype").value_or("")) && stated("_meta") != "category";
+    const bool is_plain = !is_time(stated("_dtype").value_or("")) && stated("_meta") != "category";
     const size_t offset = H5Tget_member_offset(table.type, member);
     if (offset > H5Tget_size(table.type) || H5Tget_size(type) > H5Tget_size(table.type) - offset) {
       refuse(table.subject(), "its type is damaged");
     }
     add_block(frame, names, static_cast<int64_t>(width),
-              {{}, 0, static_cast<int64_t>(offset), is_number ? number_in(cell) : std::nullopt});
+              {{},
+               0,
+               static_cast<int64_t>(offset),
+               is_plain ? number_in(cell) : std::nullopt,
+               is_plain ? id_cell_of(cell) : IdCell{}});
   }
   const Labels axis = pickled_attribute(group, "non_index_axes");  // The number of the axis, then its labels.
   if (!axis.empty()) sort_columns(frame, joined_labels(std::span(axis).subspan(1), frame.columns.size()));
@@ -194,15 +200,27 @@ Frame read_frame(hid_t group, const MatrixInfo& info) {
   return text_attribute(group, "pandas_type") == "frame" ? fixed_frame(group, info) : table_frame(group, info);
 }
 
+/// Null if --id-column names none of the columns; it may still name a dataset.
+const FrameColumn* id_column_of(const Frame& frame, const std::string& wanted, const std::string& path) {
+  const auto found = std::ranges::find(frame.columns, wanted, &FrameColumn::name);
+  if (wanted.empty() || found == frame.columns.end()) return nullptr;
+  if (found->as_id.kind == IdKind::other) {
+    refuse(path, "the ids in a pandas frame must be integers, or strings in format=\"table\", and ", wanted, " is not");
+  }
+  return &*found;
+}
+
 /// The chosen columns that hold numbers. Sets the names and the notes.
-std::vector<size_t> select_numbers(const Frame& frame, const ColumnOptions& options, MatrixInfo& info) {
+std::vector<size_t> select_numbers(const Frame& frame, const ColumnOptions& options, const FrameColumn* id,
+                                   MatrixInfo& info) {
   Labels names;
   for (const FrameColumn& column : frame.columns) names.push_back(column.name);
   if (std::ranges::count(names, "") > 0) {
     names.clear();
     info.notes.emplace_back("the names of the frame's columns cannot be read, so they are in the order of its blocks");
   }
-  const ColumnChoice choice = choose_columns(options, frame.columns.size(), names, info.path);
+  ColumnChoice choice = choose_columns(options, frame.columns.size(), names, info.path);
+  if (id != nullptr) std::erase(choice.columns, static_cast<size_t>(id - frame.columns.data()));
   std::vector<size_t> numbers;
   std::vector<size_t> others;
   for (const size_t column : choice.columns) (frame.columns[column].element ? numbers : others).push_back(column);
@@ -238,7 +256,8 @@ ArrayInfo summarise_pandas_frame(hid_t group, const std::string& path, const std
 
 std::unique_ptr<Matrix> open_pandas_frame(hid_t group, MatrixInfo info, const InputOptions& options) {
   const Frame frame = read_frame(group, info);
-  const std::vector<size_t> chosen = select_numbers(frame, options.columns, info);
+  const FrameColumn* id = id_column_of(frame, options.id_column, info.path);
+  const std::vector<size_t> chosen = select_numbers(frame, options.columns, id, info);
   set_shape(info, std::array{frame.rows, std::ssize(chosen)}, Role::rows);
   if (info.rows == 0) return empty_matrix(std::move(info));
 
@@ -249,6 +268,9 @@ std::unique_ptr<Matrix> open_pandas_frame(hid_t group, MatrixInfo info, const In
     auto& source = sources[column.dataset];
     if (!source) source = open_bytes(frame.datasets[column.dataset], info, options.memory_budget);
     columns.push_back({source, column.offset, *column.element});
+  }
+  if (id != nullptr) {
+    info.ids = stored_ids(id->name, open_bytes(frame.datasets[id->dataset], info, 0), id->offset, id->as_id);
   }
   for (const auto& [index, source] : sources) std::ranges::copy(source->info.notes, std::back_inserter(info.notes));
   info.layout = concat("pandas frame, ", sources.begin()->second->info.layout);

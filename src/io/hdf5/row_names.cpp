@@ -4,7 +4,7 @@
 #include <cstring>
 #include <filesystem>
 
-#include "io/hdf5/dataset.hpp"
+#include "io/hdf5/conventions.hpp"
 #include "io/text.hpp"
 
 namespace flashkmeans::io::hdf5 {
@@ -164,9 +164,12 @@ bool has_a_row_for_each_obs(std::string_view dataset) {
 std::shared_ptr<const Ids> find_row_names(hid_t file, const MatrixInfo& info, const std::string& wanted) {
   std::optional<NamePlace> place;
   if (has_a_row_for_each_obs(info.dataset)) place = place_in_obs(file, wanted);
+  if (const std::string attribute = wanted.empty() ? "CellID" : wanted; !place && is_loom_file(file)) {
+    place = place_of(file, attribute, "col_attrs/" + attribute);
+  }
   const std::string member = wanted.empty() ? "barcodes" : wanted;
   if (!place) place = place_of(file, member, concat(info.dataset, "/", member));
-  if (!place && !wanted.empty()) place = place_of(file, std::string(base_name(wanted)), wanted);
+  if (!place && !wanted.empty()) place = place_of(file, base_name(wanted), wanted);
   auto names = place ? std::make_shared<RowNames>(info.path, *place) : nullptr;
   if (names && names->rows() == info.rows) return names;
   if (wanted.empty()) return nullptr;
