@@ -190,7 +190,7 @@ std::string distance_chart(const Distribution& distances) {
   }
   out += "</g>";
   if (const double beyond = distances.rows() - distances.rows_below(edge(kBars)); beyond >= 0.5) {
-    out += label(kRight, kTop + 14, "end",
+    out += label(kRight, kTop - 5, "end",
                  fmt::format("{} more, up to about {} →", compact(std::round(beyond)), compact(distances.quantile(1))));
   }
   return svg("Distances to the centroid", kHeight, out);
@@ -208,7 +208,7 @@ std::string shape_chart(std::span<const ClusterShape> clusters) {
   return svg("Spread against size", kTallHeight,
              grid(up, kFloor) + x_labels(across, kFloor) +
                  label((kLeft + kRight) / 2, kTallHeight - 3, "middle", "rows") +
-                 specks(clusters.size(), fmt::format(R"(<path class="c0" d="{}"/>)", path)));
+                 specks(clusters.size(), fmt::format(R"(<path class="accent" d="{}"/>)", path)));
 }
 
 std::string size_chart(std::span<const int64_t> descending_sizes, double mean) {

@@ -21,9 +21,9 @@ header p, section > p, dt, .tile small, td small, thead { color: var(--soft) }
 section > p { margin-bottom: 10px; font-size: 12.5px }
 .verdict { margin-left: 8px; padding: 1px 10px; border: 1px solid; border-radius: 99px; font-size: 12.5px;
            font-weight: 550; white-space: nowrap }
-.good { color: var(--good) } .warn { color: var(--warn) }
-.tiles, main { display: grid; gap: 14px; margin-top: 14px }
-.tiles { grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)); margin-top: 20px }
+.good { color: var(--good) } .warn { color: var(--warn) } .accent { color: var(--accent) }
+main { display: grid; gap: 14px; margin-top: 14px }
+.tiles { display: flex; flex-wrap: wrap; gap: 14px; margin-top: 20px } .tile { flex: 1 1 140px }
 .tile, section { min-width: 0; padding: 14px 18px; border: 1px solid var(--edge); border-radius: 12px;
                  background: var(--card); break-inside: avoid }
 .tile dt, .tile small { display: block; font-size: 12.5px; font-weight: 400; letter-spacing: 0 }

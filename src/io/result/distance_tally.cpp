@@ -31,8 +31,9 @@ double distance_in(uint64_t key) { return std::bit_cast<double>((key & ~kRowMask
 int64_t row_in(uint64_t key) { return static_cast<int64_t>(~key & kRowMask); }
 
 template <size_t N>
-void keep_greatest(std::array<uint64_t, N>& kept, uint64_t key) {
-  if (key <= kept.back()) return;
+inline void keep_greatest(std::array<uint64_t, N>& kept, uint64_t key) {
+  if (key <= kept.back()) [[likely]]
+    return;
   for (uint64_t& place : kept) {
     if (key > place) std::swap(key, place);
   }
@@ -69,7 +70,7 @@ double DistanceTally::Cluster::mean() const {
   return std::ldexp(sum / static_cast<double>(rows), band() * kBandExponents - kExponentBias - kTermFractionBits);
 }
 
-void DistanceTally::Cluster::add(int64_t row, uint64_t distance_bits) {
+inline void DistanceTally::Cluster::add(int64_t row, uint64_t distance_bits) {
   const auto exponent = static_cast<int>(distance_bits >> kFractionBits);
   const int own_band = exponent / kBandExponents;
   if (own_band > band()) sums = sums_in(own_band);
@@ -80,7 +81,7 @@ void DistanceTally::Cluster::add(int64_t row, uint64_t distance_bits) {
   if (const int below = band() - own_band; below < 2 && exponent > 0) {
     constexpr uint64_t kOne = uint64_t{1} << kTermFractionBits;
     const uint64_t term = kOne | (distance_bits >> (kFractionBits - kTermFractionBits) & (kOne - 1));
-    sums[below] += Sum{term} << exponent % kBandExponents;
+    sums[below] += Sum{term} * (uint64_t{1} << exponent % kBandExponents);
   }
 }
 
@@ -101,10 +102,17 @@ int64_t DistanceTally::memory_for(int64_t clusters) {
 }
 
 void DistanceTally::add(int64_t first, std::span<const int32_t> labels, std::span<const double> distances) {
+  constexpr size_t kRowsAhead = 16;  // Many clusters do not fit in the cache.
+  const std::span clusters(clusters_);
   for (size_t index = 0; index < labels.size(); ++index) {
+    const auto coming = static_cast<size_t>(labels[std::min(index + kRowsAhead, labels.size() - 1)]);
+    if (coming < clusters.size()) {
+      __builtin_prefetch(&clusters[coming].sums);
+      __builtin_prefetch(&clusters[coming].outlying.back());
+    }
     const auto bits = std::bit_cast<uint64_t>(distances[index]);
-    if (static_cast<size_t>(labels[index]) >= clusters_.size() || bits >= kInfinityBits) continue;
-    clusters_[labels[index]].add(first + static_cast<int64_t>(index), bits);
+    if (static_cast<size_t>(labels[index]) >= clusters.size() || bits >= kInfinityBits) continue;
+    clusters[labels[index]].add(first + static_cast<int64_t>(index), bits);
     ++bins_[bits >> kBinShift];
   }
 }
