@@ -10,6 +10,7 @@
 #include "api/derived_rows.hpp"
 #include "api/quantizer_scratch.hpp"
 #include "base/quantizer_steps.hpp"
+#include "engine/errors.hpp"
 
 namespace flashkmeans {
 namespace {
@@ -40,10 +41,17 @@ QuantizerShape checked(const QuantizerShape& shape) {
   return shape;
 }
 
+constexpr int64_t kMostScratchBytes = 128 << 20;
+
 /// The quantizer's own share of a budget. The plan gets the rest.
 int64_t scratch_bytes(int64_t budget) {
-  constexpr int64_t kMost = 128 << 20;
-  return budget > 0 ? std::min(kMost, budget / 4) : kMost;
+  return budget > 0 ? std::min(kMostScratchBytes, budget / 4) : kMostScratchBytes;
+}
+
+/// What the plan lacks of its share, in terms of the stated budget.
+engine::Shortfall with_scratch(engine::Shortfall share, int64_t stated) {
+  if (share.needed == 0 || stated == 0) return share;
+  return {stated, share.needed + std::min(kMostScratchBytes, ceil_div<int64_t>(share.needed, 3))};
 }
 
 Resources for_plan(Resources resources) {
@@ -211,6 +219,12 @@ struct Quantizer::State {
         piece = dense(out, piece.rows, piece.dims, Location::host);
       }
     });
+    if (shape.codebooks > 1) {
+      // Residuals need more memory than the rows, so a refusal must come from them.
+      Options later = options;
+      later.start.problems = 1;
+      plan.memory_plan(residuals, later);
+    }
     for (int64_t stage = 0; stage < shape.codebooks; ++stage) {
       std::vector<int32_t> next(stage + 1 < shape.codebooks ? rows.view.rows : 0);
       const Rows original = rows.source != nullptr ? Rows(*rows.source) : rows;
@@ -276,6 +290,16 @@ struct Quantizer::State {
     }
   }
 
+  template <class Work>
+  void advising_whole_budgets(const Work& work) {
+    try {
+      work();
+    } catch (const engine::BudgetError& refusal) {
+      throw engine::BudgetError(with_scratch(refusal.device, resources.device_memory),
+                                with_scratch(refusal.host, resources.host_memory));
+    }
+  }
+
   void require_trained() const { require(!centroids.empty(), "the quantizer has not been trained"); }
 
   QuantizerShape shape;
@@ -305,11 +329,13 @@ void Quantizer::train(const Rows& rows, const Options& options) {
   Options each = options;
   each.clusters = own.clusters;
   each.relabel = options.n_init > 1;  // Only choosing among runs needs the last pass.
-  if (own.kind == QuantizerKind::product) {
-    state_->naming_bad_rows(rows, each, [&] { state_->centroids = state_->train_product(input, each); });
-  } else {
-    state_->centroids = state_->train_residual(input, each);
-  }
+  state_->advising_whole_budgets([&] {
+    if (own.kind == QuantizerKind::product) {
+      state_->naming_bad_rows(rows, each, [&] { state_->centroids = state_->train_product(input, each); });
+    } else {
+      state_->centroids = state_->train_residual(input, each);
+    }
+  });
 }
 
 void Quantizer::encode(const Rows& rows, void* codes, const std::function<bool(const Progress&)>& on_progress) {
@@ -334,7 +360,9 @@ void Quantizer::encode(const Rows& rows, void* codes, const std::function<bool(c
     if (on_progress && !options.on_progress({})) throw Error(ErrorCode::cancelled, "encoding was cancelled");
     const MatrixView piece = api::fetch_rows(input, first, std::min(step, total - first), buffer);
     void* piece_codes = static_cast<std::byte*>(codes) + first * shape().codebooks * shape().code_bytes();
-    state_->naming_bad_rows(rows, options, [&] { state_->encode_piece(near, piece, books, options, piece_codes); });
+    state_->advising_whole_budgets([&] {
+      state_->naming_bad_rows(rows, options, [&] { state_->encode_piece(near, piece, books, options, piece_codes); });
+    });
   }
 }
 

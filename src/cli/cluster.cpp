@@ -12,6 +12,7 @@
 #include "cli/ranks.hpp"
 #include "cli/shard_folders.hpp"
 #include "cli/values.hpp"
+#include "engine/errors.hpp"
 #include "io/result/distance_tally.hpp"
 #include "io/result/result_writer.hpp"
 
@@ -170,9 +171,7 @@ class Clustering {
     } catch (const Error& error) {
       // No rank may end the job before the leader has written the checkpoint.
       if (error.code() == ErrorCode::cancelled || error.code() == ErrorCode::peer_failed) ranks_.meet();
-      if (record_.resumed && std::string_view(error.what()).starts_with("the checkpoint ")) {
-        checkpoints_->refuse(error.what());
-      }
+      if (dynamic_cast<const engine::CheckpointError*>(&error) != nullptr) checkpoints_->refuse(error.what());
       throw;
     }
   }

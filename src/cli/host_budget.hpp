@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "flashkmeans/error.hpp"
+#include "engine/errors.hpp"
 #include "flashkmeans/rows.hpp"
 
 namespace flashkmeans::cli {
@@ -32,9 +32,9 @@ class HostBudget {
   decltype(auto) spend(const Call& call) const {
     try {
       return call();
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::out_of_memory || stated_ == 0) throw;
-      throw Error(error.code(), with_whole_need(error.what()));
+    } catch (const engine::BudgetError& refusal) {
+      if (refusal.host.needed == 0 || stated_ == 0) throw;
+      refuse_whole(refusal);
     }
   }
 
@@ -46,7 +46,7 @@ class HostBudget {
 
   [[nodiscard]] int64_t charged() const;
   [[nodiscard]] int64_t held() const;
-  [[nodiscard]] std::string with_whole_need(const std::string& refusal) const;
+  [[noreturn]] void refuse_whole(const engine::BudgetError& refusal) const;
 
   int64_t stated_ = 0;
   bool reads_bands_ = false;

@@ -146,6 +146,8 @@ void Problem::load_start(const Arguments& arguments) {
 }
 
 void Problem::divide_budget(const Arguments& arguments) {
+  // A run keeps checkpoints, so every plan for it must have room for them.
+  if (arguments.command != Command::assign) options_.on_checkpoint = [](const Checkpoint&) {};
   budget_ = HostBudget(resources_.host_memory, *rows_);
   if (start_file_) {
     budget_.charge("the centroids of " + arguments.start.path,

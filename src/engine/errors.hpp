@@ -13,14 +13,18 @@ class CheckpointError : public Error {
   explicit CheckpointError(const std::string& cause) : Error(ErrorCode::invalid_data, "the checkpoint " + cause) {}
 };
 
+struct Shortfall {
+  int64_t budget = 0;
+  int64_t needed = 0;  ///< A budget that would do; 0 if this one does.
+};
+
+/// Whoever passes on only a share of a budget throws it again, in terms of the whole.
 class BudgetError : public Error {
  public:
-  BudgetError(const std::string& message, int64_t device, int64_t host)
-      : Error(ErrorCode::out_of_memory, message), device_needed(device), host_needed(host) {}
+  BudgetError(Shortfall on_device, Shortfall on_host, const std::string& details = {});
 
-  /// Budgets that would do; 0 for one that does already.
-  int64_t device_needed;
-  int64_t host_needed;
+  Shortfall device;
+  Shortfall host;
 };
 
 }  // namespace flashkmeans::engine

@@ -22,7 +22,20 @@ std::string describe_size(int64_t bytes, bool round_upwards) {
   return std::to_string(round_upwards ? ceil_div(bytes, unit) : bytes / unit) + name;
 }
 
+std::string describe(const char* kind, Shortfall memory) {
+  if (memory.needed == 0) return {};
+  return std::string("the ") + kind + " memory budget of " + describe_size(memory.budget, false) +
+         " is too small: this run needs at least " + describe_size(memory.needed, true);
+}
+
 }  // namespace
+
+BudgetError::BudgetError(Shortfall on_device, Shortfall on_host, const std::string& details)
+    : Error(ErrorCode::out_of_memory, describe("device", on_device) +
+                                          (on_device.needed > 0 && on_host.needed > 0 ? "; " : "") +
+                                          describe("host", on_host) + details),
+      device(on_device),
+      host(on_host) {}
 
 Budgets::Budgets(Device& device, MemoryPool& memory, const Resources& resources, Sharers in_process)
     : device_(device),
@@ -79,17 +92,11 @@ std::optional<RowPlan> Budgets::try_plan(const PlanRequest& request) {
 
 void Budgets::refuse(const Bytes& needed) const {
   const Bytes budget = measured_.value_or(stated_);
-  std::string message;
-  const auto add = [&](const char* kind, int64_t have, int64_t need, int sharers) {
-    if (need <= have) return int64_t{0};
-    message += std::string(message.empty() ? "" : "; ") + "the " + kind + " memory budget of " +
-               describe_size(have * sharers, false) + " is too small: this run needs at least " +
-               describe_size(need * sharers, true);
-    return need * sharers;
+  const auto shortfall = [](int64_t have, int64_t need, int sharers) {
+    return need <= have ? Shortfall{} : Shortfall{have * sharers, need * sharers};
   };
-  const int64_t device = add("device", budget.device, needed.device, in_process_.device);
-  const int64_t host = add("host", budget.host, needed.host, in_process_.host);
-  throw BudgetError(message, device, host);
+  throw BudgetError(shortfall(budget.device, needed.device, in_process_.device),
+                    shortfall(budget.host, needed.host, in_process_.host));
 }
 
 void Budgets::adopt(const RowPlan& plan) {
