@@ -2,6 +2,7 @@ flashkmeans_part(kernels
   assign/filter_few.cu assign/filter_mma.cu assign/filter_narrow.cu assign/filter_wide.cu
   assign/measure.cu assign/screen.cu assign/settle.cu assign/skip_plan.cu
   common/elementwise.cu
+  minibatch/search.cu minibatch/sort_pairs.cu minibatch/steps.cu
   prepare/centroids.cu prepare/copy_rows.cu prepare/frames.cu prepare/allowances.cu prepare/rows.cu
   seed/greedy.cu
   update/finalize.cu update/sort_changes.cu update/sort_rows.cu update/sums.cu)

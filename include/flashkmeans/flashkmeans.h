@@ -33,7 +33,7 @@ enum { FLASHKMEANS_HOST, FLASHKMEANS_DEVICE };
 enum { FLASHKMEANS_METRIC_L2, FLASHKMEANS_METRIC_COSINE, FLASHKMEANS_METRIC_DOT };
 enum { FLASHKMEANS_INIT_KMEANS_PLUS_PLUS, FLASHKMEANS_INIT_RANDOM };
 enum { FLASHKMEANS_EMPTY_FARTHEST, FLASHKMEANS_EMPTY_KEEP };
-enum { FLASHKMEANS_CHECKING, FLASHKMEANS_SEEDING, FLASHKMEANS_ITERATING, FLASHKMEANS_LABELLING };
+enum { FLASHKMEANS_CHECKING, FLASHKMEANS_SEEDING, FLASHKMEANS_ITERATING, FLASHKMEANS_LABELLING, FLASHKMEANS_TRAINING };
 enum { FLASHKMEANS_PRODUCT, FLASHKMEANS_RESIDUAL };
 
 /* A row-major matrix, a batch of them, or rows that `read` fetches when they are needed. Strides count elements. */
@@ -88,6 +88,13 @@ typedef struct flashkmeans_options {
   int (*on_progress)(void* context, const flashkmeans_progress* progress);
   void* context;
 } flashkmeans_options;
+
+/* Mini-batch training. It takes the place of the options' `init` and `max_iter`. */
+typedef struct flashkmeans_minibatch {
+  size_t struct_size;
+  double epochs;    /* 0: flashkmeans_default_epochs. */
+  int64_t max_iter; /* Lloyd iterations afterwards. */
+} flashkmeans_minibatch;
 
 /* The caller's buffers, problem after problem. Each may be null. */
 typedef struct flashkmeans_outputs {
@@ -149,6 +156,7 @@ typedef struct flashkmeans_summary {
   double seeding_seconds;
   double iterating_seconds;
   double labelling_seconds;
+  int64_t curve_points; /* Of mini-batch training. They come before the iterations in the history. */
 } flashkmeans_summary;
 
 typedef struct flashkmeans_iteration {
@@ -187,13 +195,18 @@ FLASHKMEANS_API flashkmeans_status flashkmeans_plan_set_stream(flashkmeans_plan*
 FLASHKMEANS_API flashkmeans_status flashkmeans_fit(flashkmeans_plan* plan, const flashkmeans_rows* rows,
                                                    const flashkmeans_options* options,
                                                    const flashkmeans_outputs* outputs);
+FLASHKMEANS_API flashkmeans_status flashkmeans_fit_minibatch(flashkmeans_plan* plan, const flashkmeans_rows* rows,
+                                                             const flashkmeans_options* options,
+                                                             const flashkmeans_minibatch* method,
+                                                             const flashkmeans_outputs* outputs);
+FLASHKMEANS_API double flashkmeans_default_epochs(int64_t rows, int64_t dims, int64_t clusters);
 FLASHKMEANS_API flashkmeans_status flashkmeans_assign(flashkmeans_plan* plan, const flashkmeans_rows* rows,
                                                       const flashkmeans_rows* centroids,
                                                       const flashkmeans_options* options,
                                                       const flashkmeans_outputs* outputs);
 FLASHKMEANS_API flashkmeans_status flashkmeans_get_summary(const flashkmeans_plan* plan, int64_t problem,
                                                            flashkmeans_summary* summary);
-/* `index` runs from 0 to the summary's `iterations` - 1. */
+/* `index` runs from 0 to the summary's `curve_points` + `iterations` - 1. */
 FLASHKMEANS_API flashkmeans_status flashkmeans_get_iteration(const flashkmeans_plan* plan, int64_t problem,
                                                              int64_t index, flashkmeans_iteration* iteration);
 

@@ -16,7 +16,7 @@ namespace flashkmeans {
 enum class Metric { l2, cosine, dot };
 enum class Init { kmeans_plus_plus, random };
 enum class EmptyClusters { farthest, keep };
-enum class Phase { checking, seeding, iterating, labelling };
+enum class Phase { checking, seeding, iterating, labelling, training };
 
 struct IterationStats {
   double inertia = 0;  ///< After the update. Good to about five digits at the least, and usually to twelve.
@@ -40,8 +40,11 @@ struct Checkpoint {
   int run = 0;
   int iteration = 0;
   bool converged = false;
-  std::vector<double> centroids;           ///< Empty if the run has not been seeded yet.
-  std::vector<double> previous_centroids;  ///< After an iteration with empty clusters, or the last without `relabel`.
+  std::vector<double> centroids;  ///< Empty if the run has not been seeded yet.
+  /// After an iteration with empty clusters, or the last without `relabel`. During mini-batch training, which has
+  /// `iteration` 0, the bits of its state. After it, `iteration` and `history` count the points of its running loss
+  /// too.
+  std::vector<double> previous_centroids;
   std::vector<IterationStats> history;
 
   /// The best of the earlier runs of `n_init`.
@@ -76,6 +79,17 @@ struct Options {
   double checkpoint_seconds = 30;
   const Checkpoint* resume = nullptr;
 };
+
+/// Mini-batch training: good centroids in far less time than Lloyd's iterations take. It starts from `Options::start`
+/// and seeded rows, whatever `init` says. Labels are as exact as ever; with `relabel` off and nothing else that needs
+/// them (iterations, several runs, a sample) there are none, nor counts, and the inertia is an estimate.
+/// A history begins with `history.size() - iterations` points of the running loss.
+struct MiniBatch {
+  double epochs = 0;  ///< Rows visited, as a multiple of their number. 0: `default_epochs`.
+  int max_iter = 0;   ///< Lloyd iterations afterwards, in place of `Options::max_iter`.
+};
+
+FLASHKMEANS_API double default_epochs(int64_t rows, int64_t dims, int64_t clusters);
 
 /// The caller's own buffers, problem after problem. What is given here is left out of the `Result`.
 struct Outputs {
@@ -137,12 +151,15 @@ class FLASHKMEANS_API Plan {
 
   /// The result is valid until the next call.
   const Result& fit(const Rows& rows, const Options& options, const Outputs& outputs = {});
+  const Result& fit_minibatch(const Rows& rows, const Options& options, const MiniBatch& method = {},
+                              const Outputs& outputs = {});
   /// Labels rows. Of the options, only `metric`, `weights` and `on_progress` apply. Centroids that are on the
   /// device are not copied into the result.
   const Result& assign(const Rows& rows, const MatrixView& centroids, const Options& options = {},
                        const Outputs& outputs = {});
   /// What `fit` would do, without reading a row.
   MemoryPlan memory_plan(const Rows& rows, const Options& options);
+  MemoryPlan minibatch_memory_plan(const Rows& rows, const Options& options, const MiniBatch& method = {});
   void set_stream(void* stream);
 
  private:
@@ -152,6 +169,8 @@ class FLASHKMEANS_API Plan {
 
 FLASHKMEANS_API Result fit(const Rows& rows, const Options& options, const Resources& resources = {},
                            const Outputs& outputs = {});
+FLASHKMEANS_API Result fit_minibatch(const Rows& rows, const Options& options, const MiniBatch& method = {},
+                                     const Resources& resources = {}, const Outputs& outputs = {});
 FLASHKMEANS_API Result assign(const Rows& rows, const MatrixView& centroids, const Options& options = {},
                               const Resources& resources = {}, const Outputs& outputs = {});
 

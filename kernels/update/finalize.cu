@@ -144,7 +144,8 @@ __global__ __launch_bounds__(kThreads, 2) void finalize_kernel(const __grid_cons
   if (warp != 0) return;
   if (runs > 1) total = warp_ordered_sum(terms, runs, kClusterRun);
   if (threadIdx.x != 0) return;
-  close_iteration(status, args.history + int64_t{problem} * kHistoryDepth, {total.x, total.y, changes}, args.max_iter);
+  close_iteration(status, args.history + int64_t{problem} * kHistoryDepth, {total.x, total.y, changes}, args.max_iter,
+                  args.most_explained);
   args.status[problem] = status;
 }
 

@@ -15,6 +15,7 @@ struct FinalizeArgs {
   bool halt_on_empty = false;
   RunStatus* status = nullptr;
   IterationRecord* history = nullptr;
+  double most_explained = 0;
 
   double2* terms = nullptr;  ///< Scratch: each cluster's shift and explained scatter.
   float* drifts = nullptr;   ///< If not null, receives at least each centroid's movement, in the filter's frame.

@@ -13,8 +13,8 @@ from flashkmeans._frameworks import Array, adopt
 from flashkmeans._reading import readers
 from flashkmeans._records import Extensible
 
-Phase = Literal["checking", "seeding", "iterating", "labelling"]
-_PHASES: tuple[Phase, ...] = ("checking", "seeding", "iterating", "labelling")
+Phase = Literal["checking", "seeding", "iterating", "labelling", "training"]
+_PHASES: tuple[Phase, ...] = ("checking", "seeding", "iterating", "labelling", "training")
 _ITERATION_STATS = np.dtype([("inertia", "f8"), ("shift", "f8"), ("changed", "f8"), ("refilled", "i8")])
 _ARRAYS = ("centroids", "counts", "labels", "distances", "order", "offsets")  # Also their names in a result file.
 

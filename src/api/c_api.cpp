@@ -111,6 +111,20 @@ flashkmeans_status flashkmeans_fit(flashkmeans_plan* plan, const flashkmeans_row
   });
 }
 
+flashkmeans_status flashkmeans_fit_minibatch(flashkmeans_plan* plan, const flashkmeans_rows* rows,
+                                             const flashkmeans_options* options, const flashkmeans_minibatch* method,
+                                             const flashkmeans_outputs* outputs) {
+  return translate([&] {
+    required(plan, "plan").result = nullptr;
+    plan->result = &plan->plan.fit_minibatch(CRows(rows, "rows").value(), COptions(options).value(),
+                                             minibatch_of(method), COutputs(outputs).value());
+  });
+}
+
+double flashkmeans_default_epochs(int64_t rows, int64_t dims, int64_t clusters) {
+  return default_epochs(rows, dims, clusters);
+}
+
 flashkmeans_status flashkmeans_assign(flashkmeans_plan* plan, const flashkmeans_rows* rows,
                                       const flashkmeans_rows* centroids, const flashkmeans_options* options,
                                       const flashkmeans_outputs* outputs) {
@@ -126,9 +140,10 @@ flashkmeans_status flashkmeans_get_summary(const flashkmeans_plan* plan, int64_t
   return translate([&] {
     const Summary& own = summary_of(plan, problem);
     const Timings& seconds = plan->result->seconds;
-    write_struct({0, own.inertia, own.iterations, own.converged ? 1 : 0, plan->result->memory.device.c_str(),
-                  seconds.checking, seconds.seeding, seconds.iterating, seconds.labelling},
-                 size_in(summary, "summary"), summary);
+    write_struct(
+        {0, own.inertia, own.iterations, own.converged ? 1 : 0, plan->result->memory.device.c_str(), seconds.checking,
+         seconds.seeding, seconds.iterating, seconds.labelling, std::ssize(own.history) - own.iterations},
+        size_in(summary, "summary"), summary);
   });
 }
 

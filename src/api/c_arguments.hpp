@@ -157,6 +157,12 @@ class COptions {
   std::optional<CRows> weights_;
 };
 
+inline MiniBatch minibatch_of(const flashkmeans_minibatch* given) {
+  if (given == nullptr) return {};
+  const flashkmeans_minibatch method = read_struct(given, "method");
+  return {method.epochs, static_cast<int>(std::clamp<int64_t>(method.max_iter, -1, INT32_MAX))};
+}
+
 class COutputs final : public RowSink {
  public:
   explicit COutputs(const flashkmeans_outputs* given)

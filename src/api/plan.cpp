@@ -5,6 +5,7 @@
 #include "cpu/backend.hpp"
 #include "cuda/backend.hpp"
 #include "engine/call/engine.hpp"
+#include "engine/stages/minibatch/schedule.hpp"
 #include "flashkmeans/kmeans.hpp"
 
 namespace flashkmeans {
@@ -103,11 +104,12 @@ struct Plan::State {
     return *engine;
   }
 
-  Result& run(const Rows& rows, const MatrixView* centroids, const Options& options, const Outputs& outputs) {
+  Result& run(const Rows& rows, const MatrixView* centroids, const Options& options, const Outputs& outputs,
+              const MiniBatch* minibatch = nullptr) {
     const auto choose = [&]() -> engine::Engine& {
       return engine_for(gpu_of_call(rows, centroids != nullptr ? *centroids : options.start, options, outputs));
     };
-    return engine::before_meeting(resources.communicator, choose).run(rows, centroids, options, outputs);
+    return engine::before_meeting(resources.communicator, choose).run(rows, centroids, options, outputs, minibatch);
   }
 
   Resources resources;
@@ -126,6 +128,11 @@ const Result& Plan::fit(const Rows& rows, const Options& options, const Outputs&
   return state_->run(rows, nullptr, options, outputs);
 }
 
+const Result& Plan::fit_minibatch(const Rows& rows, const Options& options, const MiniBatch& method,
+                                  const Outputs& outputs) {
+  return state_->run(rows, nullptr, options, outputs, &method);
+}
+
 const Result& Plan::assign(const Rows& rows, const MatrixView& centroids, const Options& options,
                            const Outputs& outputs) {
   return state_->run(rows, &centroids, options, outputs);
@@ -133,6 +140,10 @@ const Result& Plan::assign(const Rows& rows, const MatrixView& centroids, const 
 
 MemoryPlan Plan::memory_plan(const Rows& rows, const Options& options) {
   return state_->engine_for(gpu_of_call(rows, options.start, options, {})).memory_plan(rows, options);
+}
+
+MemoryPlan Plan::minibatch_memory_plan(const Rows& rows, const Options& options, const MiniBatch& method) {
+  return state_->engine_for(gpu_of_call(rows, options.start, options, {})).memory_plan(rows, options, &method);
 }
 
 void Plan::set_stream(void* stream) {
@@ -144,6 +155,16 @@ void Plan::set_stream(void* stream) {
 Result fit(const Rows& rows, const Options& options, const Resources& resources, const Outputs& outputs) {
   Plan plan(resources);
   return std::move(const_cast<Result&>(plan.fit(rows, options, outputs)));
+}
+
+Result fit_minibatch(const Rows& rows, const Options& options, const MiniBatch& method, const Resources& resources,
+                     const Outputs& outputs) {
+  Plan plan(resources);
+  return std::move(const_cast<Result&>(plan.fit_minibatch(rows, options, method, outputs)));
+}
+
+double default_epochs(int64_t rows, int64_t /*dims*/, int64_t clusters) {
+  return engine::Schedule::default_epochs(rows, clusters);
 }
 
 Result assign(const Rows& rows, const MatrixView& centroids, const Options& options, const Resources& resources,

@@ -89,14 +89,14 @@ constexpr int kHistoryDepth = 32;
 
 /// Ends an iteration of one problem. `history` is that problem's ring.
 FK_PORTABLE void close_iteration(RunStatus& status, IterationRecord* history, const IterationRecord& record,
-                                 int max_iter) {
+                                 int max_iter, double most_explained) {
   history[status.iterations % kHistoryDepth] = record;
   ++status.iterations;
   if (record.shift <= status.shift_threshold) {
     status.state = RunState::converged;
   } else if (status.iterations >= max_iter) {
     status.state = RunState::exhausted;
-  } else if (record.explained > status.most_explained) {
+  } else if (record.explained > greater(status.most_explained, most_explained)) {
     status.state = RunState::needs_measuring;
   }
 }

@@ -11,6 +11,13 @@
 #define FK_PORTABLE inline
 #endif
 
+#ifdef __CUDA_ARCH__
+#define FK_PRAGMA(words) _Pragma(#words)
+#define FK_UNROLL(times) FK_PRAGMA(unroll times)
+#else
+#define FK_UNROLL(times)
+#endif
+
 namespace flashkmeans {
 
 template <class To, class From>

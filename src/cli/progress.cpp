@@ -12,10 +12,11 @@ constexpr double kLongestLineInterval = 30;
 constexpr int kShortestBar = 5;
 constexpr int kLongestBar = 30;
 
-constexpr Names<Phase, 4> kPhases = {{{"checking", Phase::checking},
+constexpr Names<Phase, 5> kPhases = {{{"checking", Phase::checking},
                                       {"seeding", Phase::seeding},
                                       {"iterating", Phase::iterating},
-                                      {"labelling", Phase::labelling}}};
+                                      {"labelling", Phase::labelling},
+                                      {"training", Phase::training}}};
 
 std::string rate_text(double rate) {
   for (const auto& [scale, suffix] : {std::pair(1e9, "G"), std::pair(1e6, "M"), std::pair(1e3, "k")}) {

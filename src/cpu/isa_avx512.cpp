@@ -21,6 +21,7 @@ struct Avx512 {
   static constexpr int kPanelCentroids = 12;
 
   static Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+  static Floats fma(Floats a, Floats b, Floats c) { return multiply_add(a, b, c); }
   static Doubles fma(Doubles a, Doubles b, Doubles c) { return _mm512_fmadd_pd(a, b, c); }
   // With a full mask these are the plain instructions, whose own intrinsics trip a false warning in GCC 12.
   static Floats min(Floats a, Floats b) { return _mm512_maskz_min_ps(0xffff, a, b); }

@@ -18,6 +18,7 @@ struct Portable {
   static constexpr int kPanelCentroids = 5;
 
   static Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
+  static Floats fma(Floats a, Floats b, Floats c) { return multiply_add(a, b, c); }
   static Doubles fma(Doubles a, Doubles b, Doubles c) { return vfmaq_f64(c, a, b); }
   static Floats min(Floats a, Floats b) { return vminq_f32(a, b); }
   static Floats max(Floats a, Floats b) { return vmaxq_f32(a, b); }
@@ -27,6 +28,10 @@ struct Portable {
   static constexpr int kPanelCentroids = 5;
 
   static Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
+  static Floats fma(Floats a, Floats b, Floats c) {
+    for (int lane = 0; lane < 4; ++lane) c[lane] = std::fma(a[lane], b[lane], c[lane]);
+    return c;
+  }
   static Doubles fma(Doubles a, Doubles b, Doubles c) {
     return Doubles{std::fma(a[0], b[0], c[0]), std::fma(a[1], b[1], c[1])};
   }

@@ -15,6 +15,7 @@
 #include "base/element.hpp"
 #include "base/greedy_seeding.hpp"
 #include "base/lloyd_state.hpp"
+#include "base/minibatch/search.hpp"
 #include "base/row_block.hpp"
 #include "cpu/bound.hpp"
 
@@ -62,6 +63,18 @@ inline double divisor_of(const RowBlock& rows, int32_t row) {
 }
 inline double weight_of(const RowBlock& rows, int32_t row) { return rows.weights != nullptr ? rows.weights[row] : 1; }
 
+/// Scores up to `tile_rows` queries against up to `kKeyedPlaces` candidates, as base/minibatch/search.hpp defines it.
+struct CodeJob {
+  int32_t quads;
+  minibatch::Codes queries;
+  std::span<const int32_t> picks;  ///< The queries' numbers.
+  minibatch::Codes candidates;
+  int32_t count;
+  int buckets;      ///< A power of two.
+  int32_t* minima;  ///< buckets x tile_rows.
+  float* scratch;   ///< `4 * quads` values for each of `tile_rows + panel_centroids`.
+};
+
 struct Kernels {
   const char* name;
   int tile_rows;
@@ -85,6 +98,7 @@ struct Kernels {
   void (*pack)(const LabelJob& job);
   /// For each row of a tile, sets bit c of `hits` unless centroid c of the panel scores above the row's limit.
   void (*screen)(const float* tile, const float* panel, int dims, const float* limits, int32_t* hits);
+  void (*score_codes)(const CodeJob& job);
 
   void load_row(const RowBlock& rows, int32_t problem, int32_t row, double* out) const {
     widen(row_address(rows, problem, row), rows.type, rows.dims, divisor_of(rows, row), out);

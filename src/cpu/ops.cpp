@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "cpu/filter.hpp"
+#include "cpu/minibatch_ops.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/seeding.hpp"
 #include "cpu/sum_writer.hpp"
@@ -36,7 +37,8 @@ void report_row(uint64_t& complement, const RowBlock& rows, int32_t row) {
 
 class CpuOps final : public engine::Ops {
  public:
-  CpuOps(ThreadPool& pool, const Kernels& kernels) : pool_(pool), kernels_(kernels) {}
+  CpuOps(ThreadPool& pool, const Kernels& kernels)
+      : pool_(pool), kernels_(kernels), minibatch_(make_minibatch_ops(pool, kernels)) {}
 
   [[nodiscard]] engine::Footprint footprint(const engine::Shape& shape) const override {
     constexpr int64_t kProductsPerThread = int64_t{1} << 32;  // About 0.15 s with AVX2.
@@ -200,7 +202,7 @@ class CpuOps final : public engine::Ops {
       };
       const int64_t changes = cluster_sums(problem, 0)[layout.changes_word()];
       close_iteration(status, rule.history + problem * kHistoryDepth,
-                      {total(space.shifts), total(space.explained), changes}, rule.max_iter);
+                      {total(space.shifts), total(space.explained), changes}, rule.max_iter, rule.most_explained);
     });
   }
 
@@ -308,6 +310,8 @@ class CpuOps final : public engine::Ops {
     cpu::seed_greedily(kernels_, pool_, rows, draw, picks, scratch);
   }
 
+  engine::MiniBatchOps& minibatch() override { return *minibatch_; }
+
  private:
   [[nodiscard]] Workspace workspace(const Model& model) const {
     return {kernels_, model.shape, pool_.size(), model.workspace};
@@ -341,6 +345,7 @@ class CpuOps final : public engine::Ops {
   ThreadPool& pool_;
   const Kernels& kernels_;
   ClusterLocks locks_;
+  std::unique_ptr<engine::MiniBatchOps> minibatch_;
 };
 
 }  // namespace

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "cpu/kernels.hpp"
-#include "cpu/simd_rows.hpp"
+#include "cpu/simd_codes.hpp"
 
 namespace flashkmeans::cpu {
 
@@ -25,7 +25,8 @@ class SimdLabeller {
             .add_exact = Rows::add_exact,
             .label = label,
             .pack = pack_all,
-            .screen = screen};
+            .screen = screen,
+            .score_codes = SimdCodes<Isa>::score};
   }
 
  private:

@@ -1,5 +1,6 @@
 #include "cuda/device.hpp"
 
+#include <optional>
 #include <string>
 
 #include "assign/assign.hpp"
@@ -71,6 +72,7 @@ void CudaDevice::enter(void* caller_stream) {
   check(cudaEventRecord(entry_.get(), static_cast<cudaStream_t>(caller_stream)), "joining the caller's stream");
   for (const auto& lane : streams_) check(cudaStreamWaitEvent(lane.get(), entry_.get()), "joining the caller's stream");
   entered_ = std::move(current);
+  entered_by_ = std::this_thread::get_id();
 }
 
 void CudaDevice::leave() noexcept {
@@ -164,7 +166,8 @@ void CudaDevice::wait(Lane lane, engine::EventId event) {
 }
 
 void CudaDevice::synchronize(engine::EventId event) {
-  const CurrentGpu current(index_);  // Readers call this too.
+  std::optional<CurrentGpu> current;  // For readers, which have not entered.
+  if (std::this_thread::get_id() != entered_by_) current.emplace(index_);
   check(cudaEventSynchronize(event_for(event)), "running");
 }
 

@@ -5,6 +5,7 @@
 #include <array>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <type_traits>
 #include <vector>
 
@@ -65,6 +66,7 @@ class CudaDevice final : public engine::Device {
   std::string identity_;  ///< Its UUID.
   bool integrated_ = false;
   std::unique_ptr<CurrentGpu> entered_;
+  std::thread::id entered_by_;
   Allocator* allocator_;
   int compute_capability_;
   Card card_;

@@ -3,6 +3,7 @@
 #include "base/arena.hpp"
 #include "base/trace.hpp"
 #include "common/elementwise.hpp"
+#include "cuda/minibatch_ops.hpp"
 #include "cuda/workspace.hpp"
 #include "seed/greedy.hpp"
 #include "update/finalize.hpp"
@@ -58,9 +59,10 @@ class ModelSteps {
   }
 
   void finalize(const engine::UpdateRule& rule, const int64_t* sums) const {
-    kernels::finalize(launch_, {rule.layout, sums, model_.centroids, model_.origins, shape_.metric != Metric::l2,
-                                rule.frozen, rule.max_iter, rule.halt_on_empty, model_.status, rule.history,
-                                space_.cluster_terms, space_.drifts, all_centroids(), tiling_.finalize_packs});
+    kernels::finalize(launch_,
+                      {rule.layout, sums, model_.centroids, model_.origins, shape_.metric != Metric::l2, rule.frozen,
+                       rule.max_iter, rule.halt_on_empty, model_.status, rule.history, rule.most_explained,
+                       space_.cluster_terms, space_.drifts, all_centroids(), tiling_.finalize_packs});
   }
 
  private:
@@ -214,7 +216,7 @@ struct GroupScratch {
 
 class CudaOps final : public engine::Ops {
  public:
-  explicit CudaOps(const CudaDevice& device) : device_(device) {}
+  explicit CudaOps(const CudaDevice& device) : device_(device), minibatch_(device) {}
 
   [[nodiscard]] engine::Footprint footprint(const engine::Shape& shape) const override {
     const Tiling tiling = choose_tiling(shape, device_.card());
@@ -302,10 +304,13 @@ class CudaOps final : public engine::Ops {
     launched("seeding");
   }
 
+  engine::MiniBatchOps& minibatch() override { return minibatch_; }
+
  private:
   static void launched(const char* doing) { check(cudaGetLastError(), doing); }
 
   const CudaDevice& device_;
+  CudaMiniBatchOps minibatch_;
 };
 
 }  // namespace

@@ -67,6 +67,9 @@ class Rig {
   Result fit(const Rows& rows, const Options& options, const Outputs& outputs = {}) {
     return engine->run(rows, nullptr, options, outputs);
   }
+  Result train(const Rows& rows, const Options& options, const MiniBatch& method = {}, const Outputs& outputs = {}) {
+    return engine->run(rows, nullptr, options, outputs, &method);
+  }
   SimulatedGpu& gpu() { return gpus.front(); }
   template <class T>
   T* lend(std::vector<T>& values) {

@@ -290,9 +290,9 @@ TEST(Scheduler, ARepeatedCallOnTheDeviceAllocatesNothingAndWaitsThreeTimes) {
   EXPECT_EQ(counters.allocations, 0);
   EXPECT_EQ(counters.free_memory_queries, 0);
   EXPECT_EQ(counters.waits, 3);
-  EXPECT_LE(counters.calls, 3 * 10 + 13);
+  EXPECT_LE(counters.calls, 3 * 10 + 12);
   EXPECT_LE(counters.bytes_downloaded, 4 * kKiB);
-  EXPECT_EQ(counters.bytes_uploaded, sizeof(RunStatus));
+  EXPECT_EQ(counters.bytes_uploaded, 0);
 
   got.centroids = centroids;
   got.counts = counts;

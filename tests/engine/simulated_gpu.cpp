@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cpu/backend.hpp"
+#include "engine/backend/minibatch_ops.hpp"
 
 namespace flashkmeans::test {
 
@@ -181,7 +182,7 @@ class SimulatedDevice final : public Device {
 };
 
 /// A row's copy is a tag of its values and model, and its state says when it was last assigned. So a stale one shows.
-class SimulatedOps final : public Ops {
+class SimulatedOps final : public Ops, public MiniBatchOps {
  public:
   explicit SimulatedOps(SimulatedGpu& gpu) : gpu_(gpu), cpu_(cpu::make_backend(pool_)), ops_(*cpu_.ops) {}
 
@@ -293,6 +294,26 @@ class SimulatedOps final : public Ops {
     gpu_.require(rows.longest <= kMaxGreedyRows, "too many rows for greedy seeding");
     defer({rows.values, rows.starts, rows.weights, picks, scratch},
           [=, this] { ops_.seed_greedily(rows, draw, picks, scratch); });
+  }
+
+  MiniBatchOps& minibatch() override { return *this; }
+
+  void for_each(int64_t items, int32_t quads, const minibatch::Step& step) override {
+    if (const auto* draw = std::get_if<minibatch::DrawBatch>(&step); draw != nullptr && draw->rows.rows > 0)
+      require_on_device({draw->rows.values.data, draw->rows.weights.data});
+    defer({}, [=, this] { ops_.minibatch().for_each(items, quads, step); });
+  }
+
+  [[nodiscard]] size_t search_scratch(int32_t quads, int64_t pairs) const override {
+    return ops_.minibatch().search_scratch(quads, pairs);
+  }
+
+  void search(const minibatch::GroupSearch& search, Kernel kernel, void* scratch) override {
+    defer({search.found, scratch}, [=, this] { ops_.minibatch().search(search, kernel, scratch); });
+  }
+
+  void search(const minibatch::CentroidSearch& search, Kernel kernel, void* scratch) override {
+    defer({search.matches, scratch}, [=, this] { ops_.minibatch().search(search, kernel, scratch); });
   }
 
  private:

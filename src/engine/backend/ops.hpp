@@ -14,6 +14,8 @@
 
 namespace flashkmeans::engine {
 
+class MiniBatchOps;
+
 struct Shape {
   DType type = DType::f32;
   int32_t dims = 0;
@@ -68,6 +70,7 @@ struct UpdateRule {
   /// If an unfrozen cluster is empty, change nothing and set the problem's state to `needs_refill`.
   bool halt_on_empty = false;
   IterationRecord* history = nullptr;  ///< problems x kHistoryDepth.
+  double most_explained = 0;  ///< Raises that of every status, so that a single problem need not upload its own.
 };
 
 /// The arithmetic of k-means. Calls only enqueue on the compute lane and never allocate; all pointers are device
@@ -129,6 +132,8 @@ class Ops {
   /// `picks` (problems x draw.picks) receives row numbers of the block.
   [[nodiscard]] virtual size_t greedy_scratch(const RowBlock& rows, const GreedyDraw& draw) const = 0;
   virtual void seed_greedily(const RowBlock& rows, const GreedyDraw& draw, int32_t* picks, void* scratch) = 0;
+
+  virtual MiniBatchOps& minibatch() = 0;
 };
 
 struct Backend {

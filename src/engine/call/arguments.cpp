@@ -6,6 +6,7 @@
 #include "base/element.hpp"
 #include "base/portable.hpp"
 #include "engine/errors.hpp"
+#include "engine/stages/minibatch/schedule.hpp"
 
 namespace flashkmeans::engine {
 namespace {
@@ -76,12 +77,17 @@ void check_checkpoint(const Call& call, const Checkpoint& checkpoint) {
     if (!holds) throw CheckpointError(otherwise);
   };
   for (const auto* centroids : {&checkpoint.centroids, &checkpoint.previous_centroids, &checkpoint.best_centroids}) {
+    if (call.minibatch && checkpoint.iteration == 0 && centroids == &checkpoint.previous_centroids) continue;
     require(centroids->empty() || std::ssize(*centroids) == int64_t{call.clusters} * call.rows.dims(),
             "is not for " + to_string(call.clusters) + " clusters of " + to_string(call.rows.dims()) + " dimensions");
     // A weighted mean of valid values can round to just above the limit.
     require(std::all_of(centroids->begin(), centroids->end(), [](double value) { return is_valid_value(value / 2); }),
             "is damaged: a centroid is not finite or too large");
   }
+  const bool holds_training = checkpoint.iteration == 0 && !checkpoint.previous_centroids.empty();
+  require(call.minibatch ? holds_training || checkpoint.centroids.empty() || checkpoint.iteration >= kCurvePoints
+                         : !holds_training,
+          "is of the other method");
   const Options& options = *call.options;
   require(checkpoint.run >= 0 && checkpoint.run <= call.runs(),
           "is from run " + to_string(checkpoint.run) + ", beyond n_init");
@@ -95,7 +101,7 @@ void check_checkpoint(const Call& call, const Checkpoint& checkpoint) {
 
 }  // namespace
 
-Call check_call(const Rows& rows, const MatrixView* centroids, const Options& options) {
+Call check_call(const Rows& rows, const MatrixView* centroids, const Options& options, const MiniBatch* minibatch) {
   Call call;
   call.options = &options;
   call.trains = centroids == nullptr;
@@ -108,8 +114,20 @@ Call check_call(const Rows& rows, const MatrixView* centroids, const Options& op
   }
   if (options.start.data != nullptr || options.start.rows != 0) add_start(call, options.start);
   check_training(call, options);
+  if (minibatch != nullptr) {
+    if (!(minibatch->epochs >= 0 && minibatch->epochs <= 1e9)) refuse("epochs must be from 0, for the default, to 1e9");
+    check_at_least(minibatch->max_iter, 0, "max_iter");
+    call.minibatch = *minibatch;
+    call.labels = options.relabel || minibatch->max_iter > 0 || call.runs() > 1 || options.sample > 0;
+  }
   if (options.resume != nullptr) check_checkpoint(call, *options.resume);
   return call;
+}
+
+Options options_for(const Options& options, const MiniBatch& minibatch) {
+  Options own = options;
+  own.max_iter = kCurvePoints + std::clamp(minibatch.max_iter, 0, INT32_MAX - kCurvePoints);
+  return own;
 }
 
 void check_outputs(const Outputs& outputs) {

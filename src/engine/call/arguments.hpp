@@ -10,11 +10,14 @@ constexpr int64_t kMaxClusters = int64_t{1} << 24;
 struct Call : Task {
   bool trains = true;
   bool rows_are_local = false;
+  bool labels = true;
   bool fills_result = true;  ///< The centroids go to the `Result`, which counts against the host's budget.
 };
 
 /// Throws unless the arguments are valid. `centroids` is null for `fit`. The targets are left empty.
-Call check_call(const Rows& rows, const MatrixView* centroids, const Options& options);
+Call check_call(const Rows& rows, const MatrixView* centroids, const Options& options, const MiniBatch* minibatch);
+/// The options as the stages read them: the points of the curve count as iterations.
+Options options_for(const Options& options, const MiniBatch& minibatch);
 void check_outputs(const Outputs& outputs);
 void check_resources(const Resources& resources);
 

@@ -83,8 +83,9 @@ Engine::Engine(Resources resources, const std::vector<BackendFactory>& backends)
   }
 }
 
-Call Engine::prepare(const Rows& rows, const MatrixView* centroids, const Options& options, const Outputs& outputs) {
-  Call call = check_call(rows, centroids, options);
+Call Engine::prepare(const Rows& rows, const MatrixView* centroids, const Options& options, const Outputs& outputs,
+                     const MiniBatch* minibatch) {
+  Call call = check_call(rows, centroids, options, minibatch);
   call.tuning = resources_.tuning;
   call.rows_are_local = resources_.rows_are_local;
   call.fills_result = outputs.centroids == nullptr && (call.trains || !call.start.on_device());
@@ -113,9 +114,9 @@ void Engine::aim(Call& call, const Outputs& outputs) {
   if (has_sink) result_.labels.clear();
   call.targets = {.centroids = given_or_own(outputs.centroids, result_.centroids,
                                             call.fills_result ? clusters * call.rows.dims() : 0),
-                  .counts = given_or_own(outputs.counts, result_.counts, clusters),
+                  .counts = given_or_own(outputs.counts, result_.counts, call.labels ? clusters : 0),
                   .labels = given_or_own(outputs.labels, has_sink ? labels_to_group_ : result_.labels,
-                                         has_sink && outputs.order == nullptr ? 0 : call.rows.rows()),
+                                         !call.labels || (has_sink && outputs.order == nullptr) ? 0 : call.rows.rows()),
                   .distances = given(outputs.distances),
                   .order = given(outputs.order),
                   .offsets = given(outputs.offsets),
@@ -181,15 +182,19 @@ std::vector<DeviceReport> Engine::serve_together(const Call& call) {
   std::rethrow_exception(cause != failures.end() ? *cause : failures[0]);
 }
 
-Result& Engine::run(const Rows& rows, const MatrixView* centroids, const Options& options, const Outputs& outputs) {
+Result& Engine::run(const Rows& rows, const MatrixView* centroids, const Options& given, const Outputs& outputs,
+                    const MiniBatch* minibatch) {
+  const std::optional<Options> adapted =
+      minibatch != nullptr ? std::optional(options_for(given, *minibatch)) : std::nullopt;
+  const Options& options = adapted ? *adapted : given;
   const TraceRange range(centroids == nullptr ? "fit" : "assign");
   try {
     const Call call = before_meeting(resources_.communicator, [&] {
-      Call checked = prepare(rows, centroids, options, outputs);
+      Call checked = prepare(rows, centroids, options, outputs, minibatch);
       // A result that exceeds the budget by itself is refused before it is made.
       if (checked.fills_result && resources_.host_memory > 0 && 8 * checked.centroid_values() > resources_.host_memory)
         plan(checked);
-      aim(checked, outputs);
+      aim(checked, checked.labels ? outputs : Outputs{outputs.location, outputs.centroids});
       return checked;
     });
     std::vector<DeviceReport> reports;
@@ -206,8 +211,8 @@ Result& Engine::run(const Rows& rows, const MatrixView* centroids, const Options
   return result_;
 }
 
-MemoryPlan Engine::memory_plan(const Rows& rows, const Options& options) {
-  return plan(prepare(rows, nullptr, options, {}));
+MemoryPlan Engine::memory_plan(const Rows& rows, const Options& options, const MiniBatch* minibatch) {
+  return plan(prepare(rows, nullptr, minibatch != nullptr ? options_for(options, *minibatch) : options, {}, minibatch));
 }
 
 MemoryPlan Engine::plan(const Call& call) {

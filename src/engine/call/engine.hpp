@@ -14,12 +14,14 @@ class Engine {
   Engine(Resources resources, const std::vector<BackendFactory>& backends);
 
   /// Fits, or with `centroids` assigns. The result is valid until the next call.
-  Result& run(const Rows& rows, const MatrixView* centroids, const Options& options, const Outputs& outputs);
-  MemoryPlan memory_plan(const Rows& rows, const Options& options);
+  Result& run(const Rows& rows, const MatrixView* centroids, const Options& options, const Outputs& outputs,
+              const MiniBatch* minibatch = nullptr);
+  MemoryPlan memory_plan(const Rows& rows, const Options& options, const MiniBatch* minibatch = nullptr);
   void set_stream(void* stream) { resources_.stream = stream; }
 
  private:
-  Call prepare(const Rows& rows, const MatrixView* centroids, const Options& options, const Outputs& outputs);
+  Call prepare(const Rows& rows, const MatrixView* centroids, const Options& options, const Outputs& outputs,
+               const MiniBatch* minibatch);
   MemoryPlan plan(const Call& call);
   void aim(Call& call, const Outputs& outputs);
   DeviceReport serve(int member, ThreadGroup* group, const Call& call);

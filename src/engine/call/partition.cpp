@@ -26,6 +26,7 @@ uint64_t hash_of(const Call& call) {
   if (!call.trains) return hash;
   add(options.init, options.frozen, options.max_iter, bits_as<uint64_t>(options.tol), options.seed, options.n_init,
       options.empty, options.sample, options.relabel, !options.relabel && call.targets.want_distances());
+  if (call.minibatch) add(bits_as<uint64_t>(call.minibatch->epochs), options.resume != nullptr);
   if (const Checkpoint* resume = options.resume) add(resume->run, resume->iteration, resume->centroids.size());
   return hash;
 }

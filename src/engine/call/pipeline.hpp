@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/stages/lloyd/lloyd.hpp"
+#include "engine/stages/minibatch/trainer.hpp"
 #include "engine/stages/seeding/seeding.hpp"
 
 namespace flashkmeans::engine {
@@ -17,7 +18,7 @@ struct Training {
   std::vector<Summary> summaries;  ///< With several runs, of the best so far.
 };
 
-/// What the stages of a pipeline have made so far. Only the stages' entries in stage_list.cpp see it.
+/// What the stages of a pipeline have made so far. Only the stages' entries in stage_entries.cpp see it.
 struct PipelineState {
   const Executor& exec;
   const Task& task;
@@ -27,7 +28,10 @@ struct PipelineState {
   RowStore store;
   Survey survey = {};
   std::optional<Seeder> seeder = {};
+  std::optional<Trainer> trainer = {};
   std::optional<Lloyd> lloyd = {};
+  std::vector<Summary> latest = {};                    ///< Of the run that ended last.
+  std::optional<Visit> relabelling = Visit::first;     ///< What tracked blocks need to have its labels.
   std::function<void(Checkpoint&)> describe_run = {};  ///< Set while a run is under way.
 
   void save_checkpoint();

@@ -23,6 +23,7 @@ class Scheduler {
         exec_{*device.backend.device, *device.backend.ops, device.memory, device.threads, [this] { monitor_.tick(); }},
         partition_(call, comm, exec_.device, runs_) {
     budgets_.begin_call(partition_.sharers());
+    if (call.minibatch) monitor_.curve_points = kCurvePoints;
   }
 
   DeviceReport serve() {
@@ -50,7 +51,7 @@ class Scheduler {
     const auto can_share = [&](int64_t problem) {
       const int64_t own_rows = partition_.rows_of({problem, problem + 1});
       const int64_t rows = partition_.rows_of({problems.first, problem + 1});
-      return own_rows > 0 && !is_sampled(call_, own_rows) && rows <= kMaxBlockRows &&
+      return own_rows > 0 && !call_.minibatch && !is_sampled(call_, own_rows) && rows <= kMaxBlockRows &&
              (problem + 1 - problems.first) * call_.clusters <= kMaxClusters &&
              static_cast<double>(rows) * call_.clusters * call_.dims() <= exec_.device.work_per_call();
     };
@@ -97,6 +98,7 @@ class Scheduler {
     }
     if (stages.pipelines.size() > 1 && !train_on_sample(stages, training)) return false;
     if (!execute(stages, stages.pipelines.back(), training)) return false;
+    for (Summary& summary : training.summaries) summary.iterations -= monitor_.curve_points;
     if (task.targets.summaries != nullptr) std::ranges::move(training.summaries, task.targets.summaries);
     return true;
   }

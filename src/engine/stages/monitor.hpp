@@ -26,7 +26,9 @@ class Monitor {
 
   void report() {
     since_report_.lap();
-    if (comm_.member() == 0 && options_.on_progress && !options_.on_progress(progress))
+    Progress shown = progress;
+    shown.iteration = greater(0, progress.iteration - curve_points);
+    if (comm_.member() == 0 && options_.on_progress && !options_.on_progress(shown))
       throw Error(ErrorCode::cancelled, "the run was cancelled");
   }
 
@@ -54,6 +56,7 @@ class Monitor {
     switch (progress.phase) {
       case Phase::checking: seconds.checking += elapsed; break;
       case Phase::seeding: seconds.seeding += elapsed; break;
+      case Phase::training:
       case Phase::iterating: seconds.iterating += elapsed; break;
       case Phase::labelling: seconds.labelling += elapsed; break;
     }
@@ -61,6 +64,7 @@ class Monitor {
 
   Progress progress;
   Timings seconds;
+  int curve_points = 0;  ///< The engine counts these as iterations, and the caller does not.
 
  private:
   static constexpr double kReportSeconds = 0.1;

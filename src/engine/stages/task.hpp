@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <optional>
 
 #include "engine/rows/shard.hpp"
 #include "flashkmeans/kmeans.hpp"
@@ -36,6 +37,7 @@ struct Targets {
 /// What one device is to do with a shard. `start` and `targets` are cut down to it.
 struct Task : Shard {
   const Options* options = nullptr;
+  std::optional<MiniBatch> minibatch;
   Tuning tuning;
   int32_t clusters = 0;
   RowInput start;     ///< One problem, or as many as the rows have.

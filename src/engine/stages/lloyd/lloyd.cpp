@@ -81,6 +81,8 @@ bool Lloyd::is_halted() const {
 double Lloyd::most_explained(int32_t problem) const { return survey_.weighted_scatter[problem] * (1 - 0x1p-32); }
 
 void Lloyd::start(const Checkpoint& checkpoint) {
+  const bool status_is_blank =
+      task_.problems == 1 && checkpoint.run == 0 && checkpoint.iteration == 0 && task_.options->max_iter > 0;
   passes_ = 0;
   first_iteration_ = checkpoint.iteration;
   polls_.clear();
@@ -94,7 +96,7 @@ void Lloyd::start(const Checkpoint& checkpoint) {
   for (Track& track : tracks_)
     track = {{0, checkpoint.iteration, checkpoint.converged, checkpoint.history}, state, track.threshold};
   if (!checkpoint.centroids.empty()) resume(checkpoint);
-  upload_status();
+  if (!status_is_blank) upload_status();
   if (tracked_rows_ > 0) exec_.zero(arrays_.persistent, words_);
 }
 
@@ -180,9 +182,10 @@ void Lloyd::enqueue_iteration() {
 
 void Lloyd::finalize(const int64_t* sums, bool halt_on_empty) {
   const Options& options = *task_.options;
-  exec_.ops.finalize(
-      model_.running(),
-      {layout_, static_cast<int32_t>(options.frozen), options.max_iter, halt_on_empty, model_.arrays().history}, sums);
+  exec_.ops.finalize(model_.running(),
+                     {layout_, static_cast<int32_t>(options.frozen), options.max_iter, halt_on_empty,
+                      model_.arrays().history, task_.problems == 1 ? most_explained(0) : 0},
+                     sums);
 }
 
 void Lloyd::set_thresholds() {
