@@ -45,7 +45,9 @@ class ColumnFinder {
 
   [[nodiscard]] size_t only_one_named(const std::string& name) const {
     const std::span<const size_t> found = named(name);
-    if (found.empty()) refuse(path_, "it lacks the column \"", excerpt(name), "\"; it has ", all_labels());
+    if (found.empty()) {
+      throw MissingColumn(concat(path_, ": it lacks the column \"", excerpt(name), "\"; it has ", all_labels()));
+    }
     if (found.size() > 1) refuse(path_, "several columns have the same name: ", column_labels(found, names_));
     return found.front();
   }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "flashkmeans/error.hpp"
 #include "io/matrix.hpp"
 
 namespace flashkmeans::io {
@@ -16,6 +17,12 @@ using ColumnNames = std::span<const std::string>;
 std::string column_label(size_t column, ColumnNames names);
 /// The labels of the first few.
 std::string column_labels(std::span<const size_t> columns, ColumnNames names);
+
+/// A file lacks one of `ColumnOptions::names`.
+class MissingColumn : public Error {
+ public:
+  explicit MissingColumn(const std::string& message) : Error(ErrorCode::invalid_data, message) {}
+};
 
 struct ColumnChoice {
   std::vector<size_t> columns;  ///< In the order of the matrix.

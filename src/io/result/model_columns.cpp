@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <set>
 
+#include "io/columns.hpp"
 #include "io/result/archive.hpp"
 #include "io/text.hpp"
 
 namespace flashkmeans::io {
 namespace {
-
-constexpr std::string_view kLacksColumn = "it lacks the column";
 
 size_t count_shared(std::span<const std::string> first, std::span<const std::string> second) {
   std::set<std::string> known;
@@ -50,8 +49,7 @@ MatchedInput open_matching(std::span<const std::string> paths, const InputOption
   named.columns.names.assign(columns.begin(), columns.end());
   try {
     return {open_input(paths, named), {}};
-  } catch (const Error& error) {
-    if (std::string_view(error.what()).find(kLacksColumn) == std::string_view::npos) throw;
+  } catch (const MissingColumn& error) {
     auto input = open_input(paths, options);
     if (input->column_names().size() == columns.size() && count_shared(columns, input->column_names()) == 0) {
       return by_position(std::move(input), columns, model);
