@@ -218,6 +218,10 @@ FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_set_stream(flashkmeans_
 FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_train(flashkmeans_quantizer* quantizer,
                                                                const flashkmeans_rows* rows,
                                                                const flashkmeans_options* options);
+FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_train_minibatch(flashkmeans_quantizer* quantizer,
+                                                                         const flashkmeans_rows* rows,
+                                                                         const flashkmeans_options* options,
+                                                                         const flashkmeans_minibatch* method);
 /* `codes` is in the kind of memory that holds the rows. Of the options, only `on_progress` applies. */
 FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_encode(flashkmeans_quantizer* quantizer,
                                                                 const flashkmeans_rows* rows,

@@ -39,6 +39,8 @@ class FLASHKMEANS_API Quantizer {
   /// centroids, or one for each codebook. The metric must be `l2`, and there are no checkpoints.
   /// If it fails, the quantizer stays as it was.
   void train(const Rows& rows, const Options& options = {});
+  /// The same with `fit_minibatch`.
+  void train_minibatch(const Rows& rows, const Options& options = {}, const MiniBatch& method = {});
 
   /// Writes rows x codebooks codes to the kind of memory that holds the rows; for a `RowSource`, host memory.
   void encode(const Rows& rows, void* codes, const std::function<bool(const Progress&)>& on_progress = {});

@@ -179,6 +179,15 @@ flashkmeans_status flashkmeans_quantizer_train(flashkmeans_quantizer* quantizer,
   return translate([&] { quantizer_of(quantizer).train(CRows(rows, "rows").value(), COptions(options).value()); });
 }
 
+flashkmeans_status flashkmeans_quantizer_train_minibatch(flashkmeans_quantizer* quantizer, const flashkmeans_rows* rows,
+                                                         const flashkmeans_options* options,
+                                                         const flashkmeans_minibatch* method) {
+  return translate([&] {
+    quantizer_of(quantizer).train_minibatch(CRows(rows, "rows").value(), COptions(options).value(),
+                                            minibatch_of(method));
+  });
+}
+
 flashkmeans_status flashkmeans_quantizer_encode(flashkmeans_quantizer* quantizer, const flashkmeans_rows* rows,
                                                 const flashkmeans_options* options, void* codes) {
   return translate([&] {

@@ -92,6 +92,18 @@ MatrixView dense(const double* values, int64_t rows, int64_t dims, Location loca
   return {.data = values, .type = DType::f64, .rows = rows, .dims = dims, .location = location, .row_stride = dims};
 }
 
+/// How each codebook is made.
+struct Training : Options {
+  std::optional<MiniBatch> minibatch;
+
+  const Result& fit(Plan& plan, const Rows& rows, const Outputs& outputs) const {
+    return minibatch ? plan.fit_minibatch(rows, *this, *minibatch, outputs) : plan.fit(rows, *this, outputs);
+  }
+  MemoryPlan memory_plan(Plan& plan, const Rows& rows) const {
+    return minibatch ? plan.minibatch_memory_plan(rows, *this, *minibatch) : plan.memory_plan(rows, *this);
+  }
+};
+
 class NoLabels final : public RowSink {
   void write(int64_t /*first*/, std::span<const int32_t> /*labels*/, std::span<const double> /*distances*/) override {}
 };
@@ -134,7 +146,7 @@ struct Quantizer::State {
   }
 
   /// Appends one codebook to `trained`. Without `labels`, they are not wanted.
-  void fit_next(const Rows& rows, Options options, int32_t* labels, std::vector<double>& trained) {
+  void fit_next(const Rows& rows, Training options, int32_t* labels, std::vector<double>& trained) {
     MatrixView& start = options.start;
     if (start.problems > 1) {
       const int64_t stride = start.problem_stride != 0 ? start.problem_stride : start.rows * stride_of(start);
@@ -147,11 +159,11 @@ struct Quantizer::State {
       outputs = {.location = rows.view.location, .labels = labels};
       options.relabel = true;
     }
-    const std::vector<double>& codebook = plan.fit(rows, options, outputs).centroids;
+    const std::vector<double>& codebook = options.fit(plan, rows, outputs).centroids;
     trained.insert(trained.end(), codebook.begin(), codebook.end());
   }
 
-  std::vector<double> train_product(const Rows& rows, const Options& options) {
+  std::vector<double> train_product(const Rows& rows, const Training& options) {
     const MatrixView& view = rows.view;
     // A batch would need a copy of the weights for each slice.
     if (rows.source == nullptr && !options.weights.given() && view.rows <= kMaxBlockRows / shape.codebooks) {
@@ -182,14 +194,14 @@ struct Quantizer::State {
     return trained;
   }
 
-  std::vector<double> train_slices_together(const MatrixView& rows, const Options& options) {
+  std::vector<double> train_slices_together(const MatrixView& rows, const Training& options) {
     // Left beside the rows, the unwanted labels do not cross the bus.
     auto* labels =
         scratch_beside(rows.data, rows.location).reserve<int32_t>(Scratch::labels, rows.rows * shape.codebooks);
-    return plan.fit(slices(rows), options, {.location = rows.location, .labels = labels}).centroids;
+    return options.fit(plan, slices(rows), {.location = rows.location, .labels = labels}).centroids;
   }
 
-  std::vector<double> train_on_stored_residuals(MatrixView rows, const Options& options) {
+  std::vector<double> train_on_stored_residuals(MatrixView rows, const Training& options) {
     Scratch& near = scratch_beside(rows.data, rows.location);
     auto* labels = near.reserve<int32_t>(Scratch::labels, rows.rows);
     auto* residuals = near.reserve<double>(Scratch::residuals, shape.codebooks > 1 ? rows.rows * rows.dims : 0);
@@ -206,7 +218,7 @@ struct Quantizer::State {
   }
 
   /// Keeps only the labels, so the rows need not fit in memory.
-  std::vector<double> train_on_computed_residuals(const Rows& rows, const Options& options) {
+  std::vector<double> train_on_computed_residuals(const Rows& rows, const Training& options) {
     std::vector<double> trained;
     std::vector<std::vector<int32_t>> labels;
     const api::DerivedRows residuals(rows, shape.dims, DType::f64, [&](MatrixView piece, int64_t first, void* memory) {
@@ -221,9 +233,9 @@ struct Quantizer::State {
     });
     if (shape.codebooks > 1) {
       // Residuals need more memory than the rows, so a refusal must come from them.
-      Options later = options;
+      Training later = options;
       later.start.problems = 1;
-      plan.memory_plan(residuals, later);
+      later.memory_plan(plan, residuals);
     }
     for (int64_t stage = 0; stage < shape.codebooks; ++stage) {
       std::vector<int32_t> next(stage + 1 < shape.codebooks ? rows.view.rows : 0);
@@ -234,7 +246,7 @@ struct Quantizer::State {
     return trained;
   }
 
-  std::vector<double> train_residual(const Rows& rows, const Options& options) {
+  std::vector<double> train_residual(const Rows& rows, const Training& options) {
     const MatrixView& view = rows.view;
     const bool small = view.rows <= scratch_budget(Location::host) / (view.dims * size_of(DType::f64));
     return rows.source == nullptr && (small || view.location == Location::device)
@@ -300,6 +312,8 @@ struct Quantizer::State {
     }
   }
 
+  void train(const Rows& rows, const Training& options);
+
   void require_trained() const { require(!centroids.empty(), "the quantizer has not been trained"); }
 
   QuantizerShape shape;
@@ -315,27 +329,33 @@ Quantizer::Quantizer(Quantizer&&) noexcept = default;
 Quantizer& Quantizer::operator=(Quantizer&&) noexcept = default;
 Quantizer::~Quantizer() = default;
 
-void Quantizer::train(const Rows& rows, const Options& options) {
-  const QuantizerShape& own = shape();
-  const Rows input = resolved(rows, own.dims);
-  require(input.view.rows >= own.clusters,
-          to_string(input.view.rows) + " rows are too few to train " + to_string(own.clusters) + " centroids");
-  require(options.clusters == 0 || options.clusters == own.clusters, "clusters differs from the quantizer's");
+void Quantizer::State::train(const Rows& rows, const Training& options) {
+  const Rows input = resolved(rows, shape.dims);
+  require(input.view.rows >= shape.clusters,
+          to_string(input.view.rows) + " rows are too few to train " + to_string(shape.clusters) + " centroids");
+  require(options.clusters == 0 || options.clusters == shape.clusters, "clusters differs from the quantizer's");
   require(options.metric == Metric::l2, "a quantizer's metric must be l2");
   require(!options.on_checkpoint && options.resume == nullptr, "a quantizer has no checkpoints");
-  require(options.start.problems == 1 || options.start.problems == own.codebooks,
+  require(options.start.problems == 1 || options.start.problems == shape.codebooks,
           "start must hold one set of centroids, or one for each codebook");
 
-  Options each = options;
-  each.clusters = own.clusters;
-  each.relabel = options.n_init > 1;  // Only choosing among runs needs the last pass.
-  state_->advising_whole_budgets([&] {
-    if (own.kind == QuantizerKind::product) {
-      state_->naming_bad_rows(rows, each, [&] { state_->centroids = state_->train_product(input, each); });
+  Training each = options;
+  each.clusters = shape.clusters;
+  // Choosing among runs needs the last pass, and mini-batch training would not check all rows without it.
+  each.relabel = options.n_init > 1 || options.minibatch;
+  advising_whole_budgets([&] {
+    if (shape.kind == QuantizerKind::product) {
+      naming_bad_rows(rows, each, [&] { centroids = train_product(input, each); });
     } else {
-      state_->centroids = state_->train_residual(input, each);
+      centroids = train_residual(input, each);
     }
   });
+}
+
+void Quantizer::train(const Rows& rows, const Options& options) { state_->train(rows, {options, std::nullopt}); }
+
+void Quantizer::train_minibatch(const Rows& rows, const Options& options, const MiniBatch& method) {
+  state_->train(rows, {options, method});
 }
 
 void Quantizer::encode(const Rows& rows, void* codes, const std::function<bool(const Progress&)>& on_progress) {

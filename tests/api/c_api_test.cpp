@@ -249,6 +249,11 @@ TEST_F(CApi, QuantizersAreThoseOfCpp) {
   size_t count = 0;
   ASSERT_OK(flashkmeans_quantizer_get_centroids(trained, &values, &count));
   ASSERT_OK(flashkmeans_quantizer_set_centroids(restored, values, count));
+  const flashkmeans_minibatch method{sizeof method, 2, 1};
+  ASSERT_OK(flashkmeans_quantizer_train_minibatch(trained, &rows_, nullptr, &method));
+  ASSERT_OK(flashkmeans_quantizer_get_centroids(trained, &values, &count));
+  cpp.train_minibatch(matrix_.view(), {}, {.epochs = 2, .max_iter = 1});
+  EXPECT_TRUE(std::ranges::equal(std::span(values, count), cpp.centroids()));
   flashkmeans_quantizer_destroy(trained);
 
   std::vector<uint8_t> codes(expected_codes.size());

@@ -39,7 +39,7 @@ struct Quantized {
 };
 
 /// From the definition: one `fit` for each codebook, on a copy of its columns or residuals.
-Quantized expected_of(const QuantizerShape& shape, Matrix rows, Options options) {
+Quantized expected_of(const QuantizerShape& shape, Matrix rows, Options options, const MiniBatch* method = nullptr) {
   Quantized expected{{}, std::vector<int>(rows.rows * kCodebooks), std::vector<double>(rows.values.size())};
   options.clusters = shape.clusters;
   const int64_t width = shape.codebook_dims();
@@ -47,7 +47,10 @@ Quantized expected_of(const QuantizerShape& shape, Matrix rows, Options options)
     const int64_t column = shape.kind == QuantizerKind::product ? book * width : 0;
     Matrix part(rows.rows, width);
     for (int64_t row = 0; row < rows.rows; ++row) part.set_row(row, rows[row] + column);
-    const Matrix centroids(width, fit(part.view(), options, {.device = "cpu"}).centroids);
+    const Resources cpu{.device = "cpu"};
+    const Matrix centroids(
+        width, (method != nullptr ? fit_minibatch(part.view(), options, *method, cpu) : fit(part.view(), options, cpu))
+                   .centroids);
     expected.centroids.insert(expected.centroids.end(), centroids.values.begin(), centroids.values.end());
     const std::vector<int32_t> labels = oracle_assign(part, centroids).labels;
     for (int64_t row = 0; row < rows.rows; ++row) {
@@ -120,6 +123,18 @@ TEST_P(Quantizers, TakeTheOptionsOfFit) {
   for (const Options& options : {Options{.n_init = 3}, Options{.weights = weights.view()}, Options{.sample = 100},
                                  Options{.init = Init::random, .max_iter = 1, .relabel = false}}) {
     expect_quantizes(Quantizer(shape_), rows_.view(), options, expected_of(shape_, rows_, options));
+  }
+}
+
+TEST_P(Quantizers, TrainByMiniBatchesToo) {
+  const StoredRows stored(rows_, DType::f64);
+  for (const MiniBatch& method : {MiniBatch{.epochs = 0.3}, MiniBatch{.epochs = 4, .max_iter = 2}}) {
+    const std::vector<double> expected = expected_of(shape_, rows_, options_, &method).centroids;
+    for (const Rows& rows : {Rows(rows_.view()), Rows(stored)}) {
+      Quantizer quantizer(shape_);
+      quantizer.train_minibatch(rows, options_, method);
+      EXPECT_EQ(std::vector(quantizer.centroids().begin(), quantizer.centroids().end()), expected);
+    }
   }
 }
 
