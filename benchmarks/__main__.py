@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from . import photos, report, shapes, streaming, tables, worker
+from . import photos, report, shapes, streaming, tables, texts, worker
 from .arrays import arrays_on
 from .compare import Comparison, compile_ahead
 from .contenders import CONTENDERS, CPU_PEERS, GPU_PEERS, OURS
@@ -28,10 +28,12 @@ from .worker import NotMeasuredError, Worker
 
 ROOT = Path(__file__).resolve().parent.parent
 MEASUREMENTS = ["compare", *STUDIES, "streaming", "mpi"]
+MOST_MADE_ROWS, REPEATED_ROWS = 32 * shapes.M, 8 * shapes.M
 EXAMPLES = """examples:
   scripts/benchmark                                   the standard suite against every peer
   scripts/benchmark --file vectors.h5 -k 4096         your own rows
   scripts/benchmark --shapes ivf,2Mx96:1000:float16 --peers flashlib,cuml
+  scripts/benchmark loss                              time to a held-out loss, beside e-means
   scripts/benchmark streaming --cases billion-file    a 32 GB file
   scripts/benchmark publish                           docs and README from benchmarks/results"""
 
@@ -54,6 +56,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("--iterations", type=positive, help="instead of each shape's own")
     add("--sift", metavar="FILE", help="SIFT rows; default: made from scikit-image's photographs")
     add("--patch", metavar="FILE", help="image patches; default: likewise")
+    add("--tokens", metavar="FILE", help="embeddings of tokens; default: made by --model from installed packages")
+    add("--lines", metavar="FILE", help="embeddings of lines; default: likewise")
+    add("--model", default=texts.MODEL, help=f"a name on huggingface.co or a folder; default {texts.MODEL}")
     add("--peers", help=f"of {', '.join(list(CONTENDERS)[1:])}; or none. Default: all for the device")
     add("--cases", help=f"for streaming, of {', '.join(case.name for case in streaming.CASES)}")
     add("--shrink", type=positive, default=1, metavar="N", help="divide the sizes of streaming and mpi by N")
@@ -112,7 +117,9 @@ class Run:
         peers = choose(options.peers, CONTENDERS, GPU_PEERS if device == "cuda" else CPU_PEERS)
         self.contenders = list(dict.fromkeys([OURS, *peers]))
         self.cases = choose(options.cases, (c.name for c in streaming.CASES), [c.name for c in streaming.CASES])
-        self.real_rows: dict[str, str | None] = {"sift": options.sift, "patch": options.patch}
+        self.real_rows: dict[str, str | None] = {
+            kind: getattr(options, kind) for kind in ("sift", "patch", "tokens", "lines")
+        }
 
     def shapes(self, default: str) -> list[Shape]:
         options = self.options
@@ -130,15 +137,25 @@ class Run:
         kind = shape.source
         if kind not in self.real_rows:
             return shape
-        if self.real_rows[kind] is None:
+        if given := self.real_rows[kind]:
+            return replace(shape, source=given)
+        rows = shape.rows if shape.rows <= MOST_MADE_ROWS else REPEATED_ROWS
+        path = self.settings.program.scratch / f"{kind}-{rows}.npy"
+        if not path.exists():
             self.settings.require_time()
-            path = self.settings.program.scratch / f"{kind}-from-photographs.npy"
             try:
-                photos.write_rows(kind, shape.rows, path)
+                if kind in ("sift", "patch"):
+                    photos.write_rows(kind, rows, path)
+                else:
+                    # In a worker, because this process must not start CUDA before it forks.
+                    maker = Worker(10 * self.settings.limit_seconds)
+                    try:
+                        maker.call(texts.write_rows, kind, rows, path, self.options.model)
+                    finally:
+                        maker.stop()
             except ImportError as error:
                 raise NotMeasuredError("not run", f"give --{kind}, or install OpenCV and scikit-image") from error
-            self.real_rows[kind] = str(path)
-        return replace(shape, source=str(self.real_rows[kind]))
+        return replace(shape, source=str(path))
 
     def compare(self, only_compile: bool) -> None:
         chosen = self.shapes("suite" if self.settings.device == "cuda" else "cpu")
@@ -203,7 +220,7 @@ def measure(options: argparse.Namespace, studies: list[str]) -> int:
             run.study(name)
     if run.results.added and not options.json_only:
         report.write_page(run.results.records, options.output.with_suffix(".md"))
-    print(tables.summary(run.results.added))
+    print(report.summary(run.results.added))
     return int(any(tables.we_failed(record) for record in run.results.added))
 
 

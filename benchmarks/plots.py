@@ -8,9 +8,10 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from .contenders import OURS
+from .loss import LLOYD, MINIBATCH
 from .results import Record
 from .shapes import CURVES, PEAK_BYTES, PEAK_FLOPS, Shape
-from .tables import fastest_peer, of_study, ratio, seconds_of, times
+from .tables import fastest_peer, is_ok, of_study, ratio, seconds_of, times
 
 _OUR_COLOUR, _PEER_COLOUR, _LOSS_COLOUR = "#1b6ca8", "#8a8a8a", "#c8442d"
 
@@ -70,9 +71,35 @@ def _roofline(records: list[Record], figure: Any) -> None:
     axes.legend(loc="lower right", frameon=False)
 
 
+def _losses(records: list[Record], figure: Any) -> None:
+    shown = records[:2] + records[3:4]
+    figure.set_size_inches(3.7 * len(shown), 3.4)
+    for axes, record in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
+        peer_marks = iter(("x-", "+--", "1:"))
+        for name, curve in record["curves"].items():
+            ours = {MINIBATCH: "o-", LLOYD: "s:"}.get(name)
+            axes.plot(
+                [point["seconds"] for point in curve],
+                [100 * (point["loss"] / record["bar"] - 1) for point in curve],
+                ours or next(peer_marks),
+                color=_OUR_COLOUR if ours else _LOSS_COLOUR,
+                markersize=4 if ours else 6,
+                label=f"{OURS}, {name}" if ours else name,
+            )
+        shape = Shape(**record["shape"])
+        axes.axhline(0, color=_PEER_COLOUR, linewidth=0.8)
+        axes.set(xscale="log", xlabel=f"Seconds on {record['machine']['gpu'] or 'the CPU'}", ylim=(-2.5, 5))
+        axes.set_title(f"{shape.name}: {shape.size}, K = {shape.clusters:,}", fontsize=10)
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("")
+    figure.axes[0].set_ylabel("Held-out loss over that of\n25 Lloyd iterations, %")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
+
+
 _PLOTS: dict[str, tuple[tuple[str, ...], Callable[[list[Record], Any], None]]] = {
     "ratios": (("suite", "custom"), _ratios),
     "curves": (("curves",), _curves),
+    "loss": (("loss",), _losses),
     "roofline": (("suite", "custom"), _roofline),
 }
 
@@ -83,6 +110,8 @@ def draw(records: list[Record], folder: Path) -> dict[str, Path]:
     style: Any = {"svg.hashsalt": OURS, "svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False}
     for name, (studies, plot) in _PLOTS.items():
         usable = [r for study in studies for r in of_study(records, study) if ratio(r) and OURS in seconds_of(r)]
+        if name == "loss":
+            usable = list(filter(is_ok, of_study(records, "loss")))
         if name == "ratios":
             usable = usable or [record for record in of_study(records, "cpu") if ratio(record)]
         if usable:

@@ -46,10 +46,15 @@ class Program:
         launcher: Sequence[str] = (),
         meanwhile: Callable[[], None] | None = None,
     ) -> Record:
+        method = ["--init", str(start), "--max-iter", str(iterations), "--tol", "0", "--empty", "keep"]
+        return self.run(["fit", str(data), "-o", str(result), *method, *flags], launcher, meanwhile)
+
+    def run(
+        self, words: Sequence[str], launcher: Sequence[str] = (), meanwhile: Callable[[], None] | None = None
+    ) -> Record:
         """The program's summary, with the command's time and peak host memory."""
         self._require()
-        method = ["--init", str(start), "--max-iter", str(iterations), "--tol", "0", "--empty", "keep"]
-        command = [*launcher, str(self.path), "fit", str(data), "-o", str(result), *method, "--json", "--quiet", *flags]
+        command = [*launcher, str(self.path), *words, "--json", "--quiet"]
         began, peak = time.perf_counter(), 0
         with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
             with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=errors) as process:

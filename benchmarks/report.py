@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from . import tables
+from . import loss_tables, tables
 from .contenders import OURS
 from .results import Record, log, read_records
 from .shapes import GROUPS, Shape
@@ -31,7 +31,7 @@ def _headline(records: list[Record]) -> str:
 def _parts(records: list[Record], plots: Path) -> dict[str, str | Path]:
     """Markdown and pictures, by the names that markers use."""
     records = sorted(records, key=lambda record: _ORDER.get(record["name"], len(_ORDER)))
-    parts: dict[str, str | Path] = dict(tables.by_study(records))
+    parts: dict[str, str | Path] = dict(tables.by_study(records) | loss_tables.by_study(records))
     records = tables.with_imports(records)
     if compared := [record for record in records if record["study"] in ("suite", "custom", "cpu")]:
         parts["details"] = tables.details(compared)
@@ -45,6 +45,11 @@ def _parts(records: list[Record], plots: Path) -> dict[str, str | Path]:
     from .plots import draw
 
     return parts | {f"{name}-plot": path for name, path in draw(records, plots).items()}
+
+
+def summary(records: list[Record]) -> str:
+    found = tables.by_study(records) | loss_tables.by_study(records)
+    return "\n\n".join(f"{study}\n\n{table}" for study, table in found.items())
 
 
 def _text(name: str, part: str | Path, page: Path) -> str:

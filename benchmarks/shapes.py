@@ -25,7 +25,7 @@ class Shape:
     target: float | None = None
     """The wanted ratio to the fastest peer."""
     source: str = "normal"
-    """"normal", "sift", "patch" or the path of a file."""
+    """"normal", "sift", "patch", "tokens", "lines" or the path of a file."""
 
     def __post_init__(self) -> None:
         if self.dtype not in ELEMENT_BYTES:
@@ -110,11 +110,30 @@ CURVES = {
 
 CPU = [Shape("cpu-200k", 200_000, 128, 1024, "float32", target=1.0)]
 
+LOSS = [
+    Shape("sift-64k", 8 * M, 128, 65536, source="sift"),
+    Shape("tokens-64k", 8 * M, 384, 65536, source="tokens"),
+    Shape("tokens-4k", 16 * M, 384, 4096, source="tokens"),
+    Shape("lines-16k", M, 384, 16384, source="lines"),
+    Shape("patch-4k", M, 768, 4096, source="patch"),
+    Shape("sift-1k", 8 * M, 128, 1024, source="sift"),
+    Shape("normal-16k", 4 * M, 128, 16384),
+]
+
+LARGE = [
+    Shape("billion", 10**9, 128, 32768, source="sift"),
+    Shape("million", 32 * M, 384, M, source="tokens"),
+    Shape("largest", 64 * M, 128, 16 * M, "float32"),
+]
+
 GROUPS = {
     "suite": SUITE,
     "cliffs": CLIFFS,
     "curves": [shape for curve in CURVES.values() for shape in curve],
     "cpu": CPU,
+    "loss": LOSS,
+    "loss-cpu": [Shape("sift-4k", M, 128, 4096, "float32", source="sift")],
+    "large": LARGE,
 }
 
 

@@ -12,7 +12,9 @@ from .arrays import Array, HostArrays, TorchArrays
 from .contenders import fit_plan, require
 from .data import make_rows
 from .entrant import Entrant, arrays_of, most_iterations, steady, timed
+from .large import large_run
 from .lloyd import Lloyd
+from .loss import time_to_loss
 from .results import Record, describe
 from .settings import Settings
 from .shapes import Shape
@@ -225,6 +227,9 @@ class Study:
 
 
 STUDIES = {
+    "loss": Study(time_to_loss, "loss"),
+    "loss-cpu": Study(time_to_loss, "loss-cpu"),
+    "large": Study(large_run, "large", new_worker_for_each=True),
     "first-call": Study(first_call, "online,paper-8k", new_worker_for_each=True),
     "seeding": Study(seeding, "1Mx128:8192:float16,1Mx128:65536:float16"),
     "skew": Study(skew, "paper-8m"),

@@ -344,7 +344,3 @@ def by_study(records: list[Record]) -> dict[str, str]:
     if found := of_study(records, "ablation"):
         tables["ablation"] = ablation(found, of_study(records, "kernels"))
     return tables
-
-
-def summary(records: list[Record]) -> str:
-    return "\n\n".join(f"{study}\n\n{table}" for study, table in by_study(records).items())

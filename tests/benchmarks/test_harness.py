@@ -91,3 +91,19 @@ def test_wrong_usage_is_named(tmp_path, arguments, message):
     done, records = benchmark(tmp_path, *arguments)
     assert (done.returncode, records) == (2, {})
     assert message in done.stderr
+
+
+def test_races_to_a_held_out_loss(tmp_path):
+    generator = np.random.default_rng(0)
+    np.save(
+        tmp_path / "rows.npy",
+        generator.integers(0, 200, (60, 64))[generator.integers(0, 60, 4000)]
+        + generator.normal(size=(4000, 64)).astype("f4"),
+    )
+    done, records = benchmark(tmp_path, "loss", "--file", tmp_path / "rows.npy", "-k", "50")
+    assert done.returncode == 0, done.stderr
+    record = records["loss", "rows.npy"]
+    assert record["bar"] == record["curves"]["Lloyd"][-1]["loss"]
+    assert record["default"]["loss"] < record["bar"]
+    assert {"MiniBatchKMeans", "SuperKMeans"} <= set(record["curves"]) | set(record["troubles"])
+    assert "loss.svg" in (tmp_path / "results.md").read_text()
