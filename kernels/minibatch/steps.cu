@@ -48,8 +48,14 @@ struct WarpLanes {
   }
 };
 
+/// Left to itself, ptxas spills a few registers to fit one more block.
 template <class Step>
-__global__ __launch_bounds__(kThreads) void step_kernel(int64_t items, const __grid_constant__ Step step) {
+constexpr int kBlocksAtOnce =
+    std::is_same_v<Step, minibatch::UpdateClusters> || std::is_same_v<Step, minibatch::MoveCentres> ? 5 : 8;
+
+template <class Step>
+__global__ __launch_bounds__(kThreads, kBlocksAtOnce<Step>) void step_kernel(int64_t items,
+                                                                             const __grid_constant__ Step step) {
   ptx::take_turn();
   const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if constexpr (minibatch::kTakesLanes<Step>) {

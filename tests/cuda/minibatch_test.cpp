@@ -16,6 +16,7 @@ struct TrainingShape {
   int64_t clusters;
   Metric metric = Metric::l2;
   bool weighted = false;
+  int64_t places = 1;  ///< Far apart.
 };
 
 class MiniBatchOnGpu : public ::testing::TestWithParam<TrainingShape> {};
@@ -24,8 +25,10 @@ TEST_P(MiniBatchOnGpu, MatchesTheCpu) {
   if (list_gpus().empty()) GTEST_SKIP() << "there is no GPU";
   const TrainingShape& shape = GetParam();
   Random random(shape.dims);
-  const std::vector<std::byte> stored =
-      encode(blobs_of(shape.type, shape.rows, shape.dims, shape.groups, random), shape.type);
+  Matrix values = blobs_of(shape.type, shape.rows, shape.dims, shape.groups, random);
+  for (int64_t row = 0; shape.places > 1 && row < shape.rows; ++row)
+    values[row][row % shape.places % shape.dims] += 1e4 * (row % shape.places);
+  const std::vector<std::byte> stored = encode(values, shape.type);
   const MatrixView rows{stored.data(), shape.type, shape.rows, shape.dims};
   Matrix weights(shape.weighted ? shape.rows : 0, 1);
   for (double& weight : weights.values) weight = random.below(4) * random.uniform();
@@ -53,6 +56,7 @@ INSTANTIATE_TEST_SUITE_P(
                       TrainingShape{"diffuse", DType::bf16, 70'000, 64, 1, 34'000},
                       TrainingShape{"deep", DType::i8, 6000, 384, 20, 300, Metric::cosine},
                       TrainingShape{"wide", DType::f32, 3000, 1100, 20, 200, Metric::dot, true},
+                      TrainingShape{"far", DType::f64, 12'000, 24, 5, 5000, Metric::l2, false, 300},
                       TrainingShape{"weighted", DType::f64, 10'000, 20, 50, 1500, Metric::l2, true}),
     [](const auto& shape) { return shape.param.name; });
 

@@ -34,6 +34,7 @@ TEST(MiniBatchLoss, IsAsLowAsLloydsOnAwkwardRows) {
   Random random(1);
   EXPECT_LT(over_lloyd(sorted_mixture(20'000, 16, 100, random), 256, 6), 1.005);
   EXPECT_LT(over_lloyd(sorted_mixture(20'000, 16, 30, random, 5, 1e4), 200, 6), 1.005);
+  EXPECT_LT(over_lloyd(sorted_mixture(20'000, 8, 1, random, 200, 1e3), 800, 8), 1.005);
   EXPECT_LT(over_lloyd(sorted_mixture(20'000, 2, 3, random), 1000, 6), 1.005);
   Matrix half_equal = sorted_mixture(20'000, 16, 100, random);
   std::fill_n(half_equal[0], 10'000 * 16, 0.0);

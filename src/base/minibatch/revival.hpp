@@ -32,6 +32,7 @@ struct Split {
   int32_t moved;  ///< -1: none.
   int32_t cut;
   double usual_removal;
+  double usual_variance;
 };
 
 /// Pairs the i-th cheapest with the i-th widest. No cluster can take part twice.
@@ -52,7 +53,8 @@ struct PlanSplits {
     };
     const ClusterStats& leaving = clusters.stats[moved];
     const bool pays = is_cheap(moved) && !is_cheap(cut) && split_gain(clusters.stats[cut]) > leaving.removal;
-    splits[rank] = {pays && (rank < most_living || leaving.hits == 0) ? moved : -1, cut, usual};
+    splits[rank] = {pays && (rank < most_living || leaving.hits == 0) ? moved : -1, cut, usual,
+                    clusters.stats[ranking[clusters.count + clusters.count / 2] - clusters.count].variance};
   }
 };
 
@@ -67,6 +69,8 @@ struct ApplySplits {
     const int64_t quads = clusters.filing.quads;
     const ClusterStats stats = clusters.stats[split.cut];
     const auto reach = static_cast<float>(sqrt(kSplitShare / stats.variance));
+    // The halves of a cluster that far rows had stretched must not be split again on its account.
+    const double variance = lesser(stats.variance / 4, 2 * split.usual_variance);
     const bool frozen = split.cut < clusters.frozen;
     lanes.each(clusters.filing.quads, [&](int quad) {
       const int64_t cut = split.cut * quads + quad;
@@ -74,14 +78,13 @@ struct ApplySplits {
       const Quad offset = clusters.axes[cut] * reach;
       clusters.centroids[moved] = clusters.centroids[cut] + offset;
       if (!frozen) clusters.centroids[cut] = clusters.centroids[cut] - offset;
-      clusters.axes[moved] = clusters.axes[cut] = clusters.axes[cut] * 0.25F;
+      clusters.axes[moved] = clusters.axes[cut] = clusters.axes[cut] * static_cast<float>(variance / stats.variance);
     });
     clusters.settle(lanes, split.moved);
     clusters.settle(lanes, split.cut);
     lanes.meet();
     // Both start with the usual cost, so that they have time to show their own.
-    const ClusterStats half{stats.hits / 2, stats.mass / 2, greater(stats.removal / 2, split.usual_removal),
-                            stats.variance / 4};
+    const ClusterStats half{stats.hits / 2, stats.mass / 2, greater(stats.removal / 2, split.usual_removal), variance};
     if (lanes.leads()) clusters.stats[split.moved] = clusters.stats[split.cut] = half;
   }
 };

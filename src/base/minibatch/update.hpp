@@ -111,6 +111,10 @@ struct UpdateClusters {
       stats.removal += over_rows([&](int64_t row) { return weights[row] * residuals[row].gap; }) * stands_for;
       const auto pull = static_cast<float>(weight * stands_for / stats.mass);
       const double to_share = 1 / weight;
+      // What the centroid's own move explains is no variance.
+      const float explained =
+          pull *
+          static_cast<float>(over_rows([&](int64_t row) { return weights[row] * residuals[row].along; }) * to_share);
       const int32_t quads = clusters.filing.quads;
       Quad* centroid = clusters.centroids + cluster * quads;
       Quad* axis = clusters.axes + cluster * quads;
@@ -126,7 +130,7 @@ struct UpdateClusters {
           stretch = stretch + part * residuals[row].along;
         }
         if (cluster >= clusters.frozen) centroid[quad] = before + mean * pull;
-        const Quad turned = axis[quad] * (1 - pull) + stretch * pull;
+        const Quad turned = axis[quad] * (1 - pull) + (stretch - mean * explained) * pull;
         axis[quad] = turned;
         return wide_square(turned);
       }));

@@ -1,17 +1,12 @@
 #include "engine/stages/minibatch/centroid_index.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 namespace flashkmeans::engine {
 namespace {
 
 using minibatch::kMostProbes;
 using minibatch::Match;
-
-/// Shares of the loss: what fewer probes may add to it, and what the rounding of rows may amount to.
-constexpr double kMostRegret = 0.004;
-constexpr double kMostRounding = 0.002;
 
 RowBlock counted(int64_t rows) { return dense_block(nullptr, DType::f32, 1, rows); }
 
@@ -29,16 +24,16 @@ CentroidIndex::Arrays::Arrays(Carver& carver, const Executor& exec, const Task& 
     return minibatch::Codes{carver.device<uint32_t>(count * quads), carver.device<minibatch::CodeTerms>(count)};
   };
   centroid_codes = codes(task.clusters);
-  centre_codes = codes(schedule.groups);
+  centre_codes = codes(schedule.most_groups);
   spare_codes = codes(most_codes);
   order = carver.device<int64_t>(task.clusters);
-  offsets = carver.device<int64_t>(schedule.groups + 1);
+  offsets = carver.device<int64_t>(schedule.most_groups + 1);
   places = carver.device<int32_t>(task.clusters);
   probed = carver.device<int32_t>(most_pairs);
   matches = carver.device<Match>(most_pairs);
-  scratch =
-      carver.device(static_cast<int64_t>(std::max(exec.ops.minibatch().search_scratch(quads, most_pairs),
-                                                  exec.ops.group_scratch(counted(task.clusters), schedule.groups))));
+  scratch = carver.device(
+      static_cast<int64_t>(std::max(exec.ops.minibatch().search_scratch(quads, most_pairs),
+                                    exec.ops.group_scratch(counted(task.clusters), schedule.most_groups))));
   trial_matches = carver.pinned<Match>(int64_t{kMostProbes} * trial_rows);
   trial_probed = carver.pinned<int32_t>(int64_t{kMostProbes} * trial_rows);
   trial_terms = carver.pinned<minibatch::CodeTerms>(trial_rows);
@@ -65,31 +60,30 @@ minibatch::Filing CentroidIndex::filing() const {
 }
 
 void CentroidIndex::sort_by_group() {
-  exec_.ops.group(counted(task_.clusters), schedule_.groups, groups_.group_of, arrays_.order, arrays_.offsets,
+  exec_.ops.group(counted(task_.clusters), mode_.groups, groups_.group_of, arrays_.order, arrays_.offsets,
                   arrays_.scratch);
 }
 
 // One iteration of k-means on the centroids.
 void CentroidIndex::regroup(bool from_scratch) {
   const minibatch::MoveCentres move{
-      quads_,          centroids_,     task_.clusters, schedule_.groups, from_scratch ? nullptr : arrays_.order,
+      quads_,          centroids_,     task_.clusters, mode_.groups, from_scratch ? nullptr : arrays_.order,
       arrays_.offsets, groups_.centres};
-  ops_.for_each(int64_t{schedule_.groups} * move.slices(), 64 * kLanes, move);
-  ops_.for_each(schedule_.groups, quads_, minibatch::EncodeVectors{quads_, groups_.centres, arrays_.centre_codes});
+  ops_.for_each(int64_t{mode_.groups} * move.slices(), 64 * kLanes, move);
+  ops_.for_each(mode_.groups, quads_, minibatch::EncodeVectors{quads_, groups_.centres, arrays_.centre_codes});
   for (int32_t first = 0; first < task_.clusters; first += arrays_.most_codes) {
     const int32_t count = std::min(arrays_.most_codes, task_.clusters - first);
     ops_.for_each(count, quads_,
                   minibatch::EncodeVectors{quads_, centroids_ + int64_t{first} * quads_, arrays_.spare_codes});
-    ops_.search(
-        {quads_, arrays_.spare_codes, count, arrays_.centre_codes, schedule_.groups, 1, groups_.group_of + first},
-        task_.tuning.kernel, arrays_.scratch);
+    ops_.search({quads_, arrays_.spare_codes, count, arrays_.centre_codes, mode_.groups, 1, groups_.group_of + first},
+                task_.tuning.kernel, arrays_.scratch);
   }
   sort_by_group();
 }
 
 void CentroidIndex::pack() {
   if (mode_.probes > 0)
-    ops_.for_each(schedule_.groups, quads_,
+    ops_.for_each(mode_.groups, quads_,
                   minibatch::EncodeVectors{quads_, groups_.centres, arrays_.centre_codes, arrays_.offsets});
   ops_.for_each(task_.clusters, quads_, minibatch::PackCentroids{filing(), centroids_});
 }
@@ -111,8 +105,8 @@ minibatch::CentroidSearch CentroidIndex::match(const Batch& batch, int32_t first
   const int32_t probes = grouped ? mode_.probes : even_parts(task_.clusters);
   const minibatch::Codes codes = batch.codes.from(first, quads_);
   if (grouped)
-    ops_.search({quads_, codes, rows, arrays_.centre_codes, schedule_.groups, probes, arrays_.probed},
-                task_.tuning.kernel, arrays_.scratch);
+    ops_.search({quads_, codes, rows, arrays_.centre_codes, mode_.groups, probes, arrays_.probed}, task_.tuning.kernel,
+                arrays_.scratch);
   if (mode_.local != 0) {
     ops_.for_each(int64_t{rows} * probes, quads_,
                   minibatch::EncodePairs{quads_, batch.vectors + int64_t{first} * quads_, groups_.centres,
@@ -126,7 +120,7 @@ minibatch::CentroidSearch CentroidIndex::match(const Batch& batch, int32_t first
                                          grouped ? arrays_.probed : nullptr,
                                          arrays_.centroid_codes,
                                          task_.clusters,
-                                         grouped ? schedule_.groups : probes,
+                                         grouped ? mode_.groups : probes,
                                          arrays_.offsets,
                                          arrays_.matches};
   ops_.search(search, task_.tuning.kernel, arrays_.scratch);
@@ -135,8 +129,7 @@ minibatch::CentroidSearch CentroidIndex::match(const Batch& batch, int32_t first
 
 void CentroidIndex::search(const Batch& batch, const minibatch::Clusters& clusters) {
   const int32_t probes = mode_.probes > 0 ? mode_.probes : even_parts(task_.clusters);
-  const double scored =
-      mode_.probes > 0 ? schedule_.groups + 1.0 * task_.clusters / schedule_.groups * probes : task_.clusters;
+  const double scored = mode_.probes > 0 ? mode_.groups + 1.0 * task_.clusters / mode_.groups * probes : task_.clusters;
   const double affordable =
       std::max(256.0, exec_.device.work_per_call() / (scored * 4 * quads_) * exec_.threads.size());
   const int32_t room = (mode_.local != 0 ? arrays_.most_codes : arrays_.most_pairs) / probes;
@@ -149,68 +142,6 @@ void CentroidIndex::search(const Batch& batch, const minibatch::Clusters& cluste
                   minibatch::ResolveRows{clusters, batch.vectors + int64_t{first} * quads_, found.matches, found.probed,
                                          probes, batch.labels + first, batch.residuals + first});
   }
-}
-
-/// Entry p is the loss of the trial rows when they look at p + 1 groups.
-std::vector<double> CentroidIndex::trial_losses(const Batch& batch) {
-  pack();
-  const int64_t pairs = int64_t{arrays_.trial_rows} * mode_.probes;
-  exec_.zero(arrays_.matches, pairs);
-  match(batch, 0, arrays_.trial_rows);
-  exec_.copy(arrays_.trial_matches, arrays_.matches, pairs);
-  exec_.copy(arrays_.trial_probed, arrays_.probed, pairs);
-  exec_.copy_now(arrays_.trial_terms, batch.codes.terms, arrays_.trial_rows);
-  // Each row counts against its own distance, so that a few far rows do not decide.
-  std::vector<double> losses(mode_.probes);
-  for (int64_t row = 0; row < arrays_.trial_rows; ++row) {
-    Match* matches = arrays_.trial_matches + row * mode_.probes;
-    for (int32_t probe = 1; probe < mode_.probes; ++probe) {
-      const bool found = arrays_.trial_probed[row * mode_.probes + probe] >= 0;
-      matches[probe].best = found ? std::min(matches[probe].best, matches[probe - 1].best) : matches[probe - 1].best;
-    }
-    const double least = minibatch::distance_of(matches[mode_.probes - 1].best);
-    for (int32_t probe = 0; probe < mode_.probes; ++probe) {
-      const double distance = minibatch::distance_of(matches[probe].best);
-      losses[probe] += distance > least ? (1 - least / distance) / arrays_.trial_rows : 0;
-    }
-  }
-  return losses;
-}
-
-/// Whether the rounding of the trial rows is a noticeable part of their distances.
-bool CentroidIndex::is_too_coarse() const {
-  double rounding = 0;
-  std::vector<double> distances;
-  for (int64_t row = 0; row < arrays_.trial_rows; ++row) {
-    const double step = arrays_.trial_terms[row].step;
-    rounding += step * step / 12 * task_.dims();
-    distances.push_back(minibatch::distance_of(arrays_.trial_matches[(row + 1) * mode_.probes - 1].best));
-  }
-  std::ranges::sort(distances);
-  const double usual = distances[distances.size() * 9 / 10];
-  double loss = 0;
-  for (const double distance : distances) loss += std::min(distance, usual);
-  return rounding > kMostRounding * loss;
-}
-
-void CentroidIndex::calibrate(const Batch& batch) {
-  for (const bool from_scratch : {true, false, false}) regroup(from_scratch);
-  const int32_t widest = std::min(kMostProbes, schedule_.groups);
-  mode_ = {widest, 0};
-  std::vector<double> losses = trial_losses(batch);
-  if (is_too_coarse()) {
-    mode_.local = 1;
-    losses = trial_losses(batch);
-  }
-  const auto enough =
-      static_cast<int32_t>(std::ranges::find_if(losses, [](double loss) { return loss <= kMostRegret; }) -
-                           losses.begin()) +
-      1;
-  // In scores. The widest search stands in for a full one only where far fewer probes do as well.
-  const double cost = 512 + schedule_.groups + enough * (96 + 1.3 * task_.clusters / schedule_.groups);
-  const bool groups_pay = cost < task_.clusters && (8 * enough <= 5 * widest || task_.clusters > 1 << 17);
-  mode_.probes = mode_.local != 0 || groups_pay ? std::max(enough, std::min(4, widest)) : 0;
-  if (mode_.probes == 0) pack();
 }
 
 }  // namespace flashkmeans::engine

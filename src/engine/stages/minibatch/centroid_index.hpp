@@ -10,6 +10,7 @@ namespace flashkmeans::engine {
 struct SearchMode {
   int32_t probes = 0;  ///< The nearest groups that a row looks at. 0: all centroids, with no groups.
   int32_t local = 0;   ///< Whether codes are taken about each group's centre, because 8 bits about one are too few.
+  int32_t groups = 0;
 };
 
 /// A batch in the frame, and what the search finds for each of its rows.
@@ -57,7 +58,7 @@ class CentroidIndex {
   [[nodiscard]] SearchMode mode() const { return mode_; }
 
   /// Makes groups afresh, and chooses the cheapest search that loses little on the batch's first rows.
-  void calibrate(const Batch& batch);
+  void calibrate(const Batch& batch, minibatch::Clusters clusters);
   /// Takes up groups from a checkpoint.
   void restore(SearchMode mode);
   /// Lets the groups follow the centroids.
@@ -69,7 +70,10 @@ class CentroidIndex {
   void sort_by_group();
   void pack();
   minibatch::CentroidSearch match(const Batch& batch, int32_t first, int32_t rows);
-  [[nodiscard]] std::vector<double> trial_losses(const Batch& batch);
+  void start_groups(int32_t groups);
+  void try_search(const Batch& batch);
+  [[nodiscard]] std::vector<minibatch::Residual> try_locally(const Batch& batch, minibatch::Clusters clusters);
+  [[nodiscard]] int32_t fewest_probes() const;
   [[nodiscard]] bool is_too_coarse() const;
 
   const Executor& exec_;

@@ -35,6 +35,7 @@ Schedule::Schedule(int64_t rows, int32_t dims, int32_t clusters, double epochs) 
   first_rate = std::min(0.9, batch_rows / (memory * clusters));
   const auto balanced = static_cast<int32_t>(std::min(2 * std::sqrt(clusters), clusters / 64.0));
   groups = std::min(clusters, std::clamp(balanced, minibatch::kMostProbes, minibatch::kMostGroups));
+  most_groups = std::min(clusters, minibatch::kMostGroups);
 }
 
 double Schedule::kept(int64_t step) const {

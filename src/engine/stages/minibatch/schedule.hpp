@@ -28,6 +28,7 @@ struct Schedule {
   int64_t steps_per_round;
   double first_rate;
   int32_t groups;
+  int32_t most_groups;  ///< For rows in more far-apart places than `groups`.
 };
 
 }  // namespace flashkmeans::engine

@@ -36,7 +36,7 @@ Trainer::Arrays::Arrays(Carver& carver, const Executor& exec, const Task& task, 
   centroids = carver.device<Quad>(task.clusters * quads);
   axes = carver.device<Quad>(task.clusters * quads);
   stats = carver.device<minibatch::ClusterStats>(task.clusters);
-  groups = {carver.device<Quad>(schedule.groups * quads), carver.device<int32_t>(task.clusters)};
+  groups = {carver.device<Quad>(schedule.most_groups * quads), carver.device<int32_t>(task.clusters)};
   state_bytes = carver.carved().device;
 
   origin = carver.device<double>(4 * quads);
@@ -165,7 +165,7 @@ void Trainer::take_step() {
   const int64_t step = position_.steps_done;
   const Batch& batch = arrays_.batch;
   draw_batch(step);
-  if (schedule_.calibrates(step)) index_.calibrate(batch);
+  if (schedule_.calibrates(step)) index_.calibrate(batch, clusters());
   position_.mode = index_.mode();
   index_.search(batch, clusters());
 
@@ -283,11 +283,12 @@ void Trainer::resume(const Checkpoint& checkpoint) {
   const std::byte* arrays = state.data() + sizeof(Position);
   const auto* group_of = reinterpret_cast<const int32_t*>(
       arrays + (reinterpret_cast<const std::byte*>(arrays_.groups.group_of) - arrays_.device_memory.get()));
-  const bool is_sound = saved.steps_done > 0 && saved.steps_done <= saved.steps && saved.mode.probes >= 0 &&
+  const bool is_sound = saved.steps_done > 0 && saved.steps_done <= saved.steps &&
+                        saved.mode.groups <= schedule_.most_groups && saved.mode.probes >= 0 &&
                         saved.mode.probes <= minibatch::kMostProbes &&
                         (saved.mode.local == 0 || saved.mode.probes > 0) &&
                         std::all_of(group_of, group_of + task_.clusters,
-                                    [&](int32_t group) { return group >= 0 && group < schedule_.groups; });
+                                    [&](int32_t group) { return group >= 0 && group < saved.mode.groups; });
   if (!is_sound) throw CheckpointError("is damaged: its parts do not agree");
 
   for (int64_t step = 0; fingerprints_ && step < saved.steps_done; ++step) {

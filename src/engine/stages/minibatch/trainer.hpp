@@ -40,6 +40,7 @@ class Trainer {
     int64_t batch_rows = 0;
     int64_t steps_done = 0;
     SearchMode mode;
+    int32_t unused = 0;
     std::array<double, kCurvePoints> curve = {};
   };
 
