@@ -27,13 +27,15 @@ struct Exports {
   std::string centroids;
   std::string labels;
   std::string distances;
+  std::string table;
 
   /// Those that were asked for.
   [[nodiscard]] std::vector<std::string> paths() const {
-    std::vector<std::string> all = {centroids, labels, distances};
+    std::vector<std::string> all = {centroids, labels, distances, table};
     std::erase(all, "");
     return all;
   }
+  [[nodiscard]] bool need_distances() const { return !distances.empty() || !table.empty(); }
 };
 
 struct Arguments {

@@ -4,6 +4,7 @@
 #include "cli/checkpoints.hpp"
 #include "cli/commands.hpp"
 #include "cli/destinations.hpp"
+#include "cli/exports.hpp"
 #include "cli/interrupts.hpp"
 #include "cli/json.hpp"
 #include "cli/placement.hpp"
@@ -13,8 +14,10 @@
 #include "cli/shard_folders.hpp"
 #include "cli/values.hpp"
 #include "engine/errors.hpp"
+#include "io/export/cluster_table.hpp"
 #include "io/result/distance_tally.hpp"
 #include "io/result/result_writer.hpp"
+#include "io/result/spreading_sink.hpp"
 
 namespace flashkmeans::cli {
 namespace {
@@ -61,29 +64,36 @@ class Clustering {
     plan_.emplace(resources);  // Refuses a wrong --device before the inputs take their time.
     problem_.emplace(arguments_, resources, console_);
     plan_.emplace(problem_->resources());
-    for (const io::Input* input : problem_->inputs()) {
-      if (destinations_) destinations_->spare(*input);
-    }
-    sample_.emplace(problem_->rows(), arguments_.preview_rows);
+    const io::Input& rows = problem_->rows();
+    if (!arguments_.exports.table.empty()) io::check_table_ids(rows);
+    sample_.emplace(rows, arguments_.preview_rows, std::bind_front(&io::Input::stored_row, &rows));
 
     record_.command = fits_ ? "fit" : "assign";
-    record_.rows = problem_->rows().rows();
-    record_.dims = problem_->rows().dims();
+    record_.rows = rows.stored_rows();
+    record_.skipped_rows = rows.stored_rows() - rows.rows();
+    record_.dims = rows.dims();
     record_.settings = problem_->settings();
-    record_.shards = problem_->rows().shards();
+    record_.shards = rows.shards();
     record_.folders = input_folders(arguments_);
     record_.columns = problem_->columns();
     record_.program_version = version();
     record_.command_line = arguments_.command_line;
     record_.working_directory = working_directory();
     record_.ranks = ranks_.size();
-    if (ranks_.leads()) keep_exports_apart(arguments_.exports, record_.folders, record_.shards, "", console_);
+    if (ranks_.leads()) check_destinations();
+  }
+
+  /// As far as that needs the inputs.
+  void check_destinations() {
+    keep_exports_apart(arguments_.exports, record_.folders, record_.shards, "", console_);
+    destinations_->add_shards(record_.shards);
+    for (const io::Input* input : problem_->inputs()) destinations_->spare(*input);
   }
 
   /// Ranks that were given different jobs would hang, or add up sums that do not belong together.
   void require_one_job() {
-    std::string job = concat(record_.command, record_.rows, " ", record_.dims, " ", path_, " ", arguments_.preview_rows,
-                             arguments_.resume ? " resume" : "");
+    std::string job = concat(record_.command, record_.rows, " ", record_.skipped_rows, " ", record_.dims, " ", path_,
+                             " ", arguments_.preview_rows, arguments_.resume ? " resume" : "");
     io::for_each_setting(
         [&](const char* name, const char* /*flag*/, auto member) { job += concat(name, record_.settings.*member); });
     const auto hash = static_cast<int64_t>(std::hash<std::string>()(job));
@@ -98,7 +108,7 @@ class Clustering {
   io::RowLayout lay_out_result() {
     io::RowLayout at;
     if (ranks_.leads()) {
-      const bool distances = arguments_.distances || !arguments_.exports.distances.empty();
+      const bool distances = arguments_.distances || arguments_.exports.need_distances();
       at = writer_.emplace(*file_, record_, io::ResultParts{distances, arguments_.lists}, *sample_).layout();
     }
     const Ranks::Values shared = ranks_.meet({at.labels, at.distances, at.sample_rows, at.sample_labels});
@@ -118,7 +128,7 @@ class Clustering {
     Options options = problem_->options();
     if (fits_) {
       options.resume =
-          checkpoints_->begin({record_.rows, record_.dims, record_.settings, problem_->first_row_checksum()});
+          checkpoints_->begin({sample_->rows(), record_.dims, record_.settings, problem_->first_row_checksum()});
       options.on_checkpoint = [&](const Checkpoint& state) {
         if (ranks_.leads()) problem_->verify_unchanged();  // Or it might hold sums over a mixture of old and new rows.
         checkpoints_->save(state);
@@ -137,6 +147,8 @@ class Clustering {
     std::optional<io::TallyingSink> tallying;
     RowSink* sink = &rows;
     if (arguments_.preview_rows > 0) sink = &tallying.emplace(tally.emplace(options.clusters), rows);
+    std::optional<io::SpreadingSink> spreading;
+    if (record_.skipped_rows > 0) sink = &spreading.emplace(problem_->rows(), *sink);
     ranks_.meet();
     Result result = call_library(options, {.sink = sink});
     const std::string leftovers = rows.finish_pages();
@@ -196,7 +208,7 @@ class Clustering {
     if (keeps_result) commit();
 
     std::vector<std::string> written =
-        write_exports(keeps_result ? path_ : file_->temporary_path(), arguments_.exports);
+        write_exports(keeps_result ? path_ : file_->temporary_path(), arguments_.exports, &problem_->rows(), console_);
     if (arguments_.json) return console_.answer(run_json({arguments_.output, record_, sizes}, result.memory));
     if (keeps_result) written.insert(written.begin(), arguments_.output);
     record_.device = describe_device(record_.device);

@@ -17,7 +17,4 @@ void run_report(const Arguments& arguments, const Console& console);
 void run_export(const Arguments& arguments, const Console& console);
 void run_completion(const Console& console);
 
-/// Returns the paths that it wrote.
-std::vector<std::string> write_exports(const std::string& result_path, const Exports& exports);
-
 }  // namespace flashkmeans::cli

@@ -5,24 +5,33 @@
 #include <filesystem>
 
 #include "cli/values.hpp"
-#include "io/export/export.hpp"
+#include "io/export/cluster_table.hpp"
 #include "io/result/checkpoint.hpp"
 #include "io/result/staged_file.hpp"
 
 namespace flashkmeans::cli {
 namespace {
 
-bool same_file(const std::string& a, const std::string& b) {
-  struct stat first = {};
-  struct stat second = {};
-  return stat(a.c_str(), &first) == 0 && stat(b.c_str(), &second) == 0 && first.st_dev == second.st_dev &&
-         first.st_ino == second.st_ino;
+std::optional<FileIdentity> identity_of(const std::string& path) {
+  struct stat status = {};
+  if (stat(path.c_str(), &status) != 0) return std::nullopt;
+  return FileIdentity(status.st_dev, status.st_ino);
 }
 
-/// Also for files that do not exist yet.
-bool same_place(const std::string& a, const std::string& b) {
-  return same_file(a, b) || (io::base_name(a) == io::base_name(b) &&
-                             same_file(concat(io::folder_of(a), "."), concat(io::folder_of(b), ".")));
+bool is_among(const std::set<FileIdentity>& files, const std::string& path) {
+  const std::optional<FileIdentity> identity = identity_of(path);
+  return identity && files.contains(*identity);
+}
+
+void add_file(std::set<FileIdentity>& files, const std::string& path) {
+  if (const std::optional<FileIdentity> identity = identity_of(path)) files.insert(*identity);
+}
+
+/// The same for all ways to name a file, also one that does not exist yet.
+std::filesystem::path resolved_path(const std::string& path) {
+  std::error_code unreachable;
+  const std::filesystem::path place = std::filesystem::weakly_canonical(std::filesystem::absolute(path), unreachable);
+  return unreachable ? std::filesystem::path(path) : place;
 }
 
 [[noreturn]] void refuse_input(const std::string& path) {
@@ -52,15 +61,23 @@ std::string result_path_for(const Arguments& arguments) {
 
 Destinations::Destinations(const Arguments& arguments, io::FileKind kind, const Console& console)
     : arguments_(arguments), kind_(kind) {
+  for (const std::string& path : arguments.inputs) add_file(inputs_, path);
+  for (const std::string& path : {arguments.start.path, arguments.weights.path, arguments.trained_quantizer}) {
+    add_file(inputs_, path);
+  }
   if (!arguments.output.empty()) add(arguments.output, kind);
   if (arguments.command == Command::fit) add(io::checkpoint_path_for(arguments.output), io::FileKind::checkpoint);
   const Exports& exports = arguments.exports;
+  if (io::is_per_shard(exports.centroids))
+    misuse(exports.centroids, ": {stem} is for exports with a row for each input row");
+  for (const std::string& path : exports.paths()) {
+    if (!io::is_per_shard(path)) add(path, io::FileKind::other);
+  }
+  if (!exports.table.empty()) io::check_table_format(exports.table);
   for (const auto& [what, path] :
        {std::pair(io::Exported::centroids, exports.centroids), std::pair(io::Exported::labels, exports.labels),
         std::pair(io::Exported::distances, exports.distances)}) {
-    if (path.empty()) continue;
-    add(path, io::FileKind::other);
-    io::check_export_path(what, path);
+    if (!path.empty()) io::check_export_path(what, path);
   }
   if (kind != io::FileKind::other && suggests_another_format(arguments.output)) {
     console.warn(
@@ -70,19 +87,24 @@ Destinations::Destinations(const Arguments& arguments, io::FileKind kind, const 
 }
 
 void Destinations::add(const std::string& path, io::FileKind kind) {
-  std::vector<std::string> inputs = arguments_.inputs;
-  inputs.insert(inputs.end(), {arguments_.start.path, arguments_.weights.path, arguments_.trained_quantizer});
-  const std::string temporary = io::StagedFile::temporary_path_for(path);
-  for (const std::string& input : inputs) {
-    if (same_file(input, path)) refuse_input(path);
-    if (same_file(input, temporary)) refuse_input(temporary);
+  for (const std::string& written : {path, io::StagedFile::temporary_path_for(path)}) {
+    if (is_among(inputs_, written)) refuse_input(written);
   }
-  for (const std::string& other : paths_) {
-    if (same_place(other, path)) misuse(path, " is named for two outputs");
-  }
+  if (!paths_.emplace(resolved_path(path), path).second) misuse(path, " is named for two outputs");
   const io::StagedFile trial(path);
   check_replaceable(path, kind);
-  paths_.push_back(path);
+}
+
+void Destinations::add_shards(std::span<const io::Shard> shards) {
+  for (const io::Shard& shard : shards) add_file(inputs_, shard.path);
+  for (const std::string& pattern : arguments_.exports.paths()) {
+    if (!io::is_per_shard(pattern)) continue;
+    for (const io::ExportPart& part : io::export_parts(pattern, shards, 0)) {
+      std::error_code reported_by_add;
+      std::filesystem::create_directories(io::folder_of(part.path), reported_by_add);
+      add(part.path, io::FileKind::other);
+    }
+  }
 }
 
 void Destinations::check_replaceable(const std::string& path, io::FileKind kind) const {
@@ -95,7 +117,7 @@ void Destinations::check_replaceable(const std::string& path, io::FileKind kind)
 }
 
 void Destinations::spare(const io::Input& input) const {
-  for (const std::string& path : paths_) {
+  for (const auto& [place, path] : paths_) {
     if (input.depends_on(path)) refuse_input(path);
   }
 }

@@ -21,6 +21,7 @@ constexpr Names<Kernel, 4> kKernels = {
 constexpr Names<Switch, 3> kSwitches = {{{"auto", Switch::automatic}, {"on", Switch::on}, {"off", Switch::off}}};
 constexpr Names<bool, 2> kOnOff = {{{"on", true}, {"off", false}}};
 constexpr Names<bool, 2> kYesNo = {{{"yes", true}, {"no", false}}};
+constexpr Names<bool, 2> kMissingRules = {{{"refuse", false}, {"skip", true}}};
 constexpr Names<bool, 2> kDecimals = {{{"point", false}, {"comma", true}}};
 constexpr Names<char, 5> kSeparators = {
     {{"comma", ','}, {"semicolon", ';'}, {"tab", '\t'}, {"blank", ' '}, {"bar", '|'}}};
@@ -161,6 +162,15 @@ FlagGroup reading(Arguments& a) {
            choice("--decimal", kDecimals, "Decimal mark of text [found out]", text.decimal_comma)}};
 }
 
+/// For the commands whose results can say that a row was left out.
+FlagGroup reading_with_gaps(Arguments& a) {
+  FlagGroup group = reading(a);
+  group.flags.push_back(choice("--missing", kMissingRules,
+                               "Rows with a null or NaN; skipped ones are labelled -1 [refuse]",
+                               a.reading.skip_missing));
+  return group;
+}
+
 FlagGroup hardware(Arguments& a) {
   return {"Hardware (never changes a result)",
           {word("--device", "auto|cpu|cuda|cuda:0,1|cuda:all", "Where to run [auto]", a.resources.device),
@@ -182,7 +192,7 @@ FlagGroup tuning(Arguments& a) {
 }
 
 constexpr const char* kCentroidFormats = "Write the centroids to .npy, .csv, .tsv, .fvecs or .fbin";
-constexpr const char* kLabelFormats = "Write the labels to .npy, .csv or .tsv";
+constexpr const char* kLabelFormats = "Write the labels to .npy, .csv or .tsv; {stem} makes a file for each input";
 constexpr const char* kDistanceFormats = "Write the squared distances to .npy, .csv or .tsv";
 
 FlagGroup results(Arguments& a, Flag file) {
@@ -192,7 +202,9 @@ FlagGroup results(Arguments& a, Flag file) {
            count("--preview-rows", "Most input rows kept for the report [4000]", a.preview_rows, 0, 100'000),
            word("--export-centroids", "FILE", kCentroidFormats, a.exports.centroids),
            word("--export-labels", "FILE", kLabelFormats, a.exports.labels),
-           word("--export-distances", "FILE", kDistanceFormats, a.exports.distances), force(a), json(a), quiet(a)}};
+           word("--export-distances", "FILE", kDistanceFormats, a.exports.distances),
+           word("--export-table", "FILE", "Write ids, clusters and distances to .parquet or .csv", a.exports.table),
+           force(a), json(a), quiet(a)}};
 }
 
 CommandSpec fit(Arguments& a) {
@@ -204,10 +216,11 @@ CommandSpec fit(Arguments& a) {
           "fit",
           "Cluster the rows of one or more files",
           Operands::inputs,
-          {clustering(a), results(a, output(a, "The result, in HDF5")), reading(a), hardware(a), std::move(long_runs),
-           tuning(a)},
+          {clustering(a), results(a, output(a, "The result, in HDF5")), reading_with_gaps(a), hardware(a),
+           std::move(long_runs), tuning(a)},
           {"flashkmeans fit sift.h5 -k 4096 -o result.h5",
            "flashkmeans fit shards/ -k 65536 --sample 2e7 -o ivf.h5 --lists --export-centroids ivf.fvecs",
+           "flashkmeans fit parquet/ -k 50000 --id-column id --export-table 'out/{stem}.parquet' -o result.h5",
            "flashkmeans fit huge.u8bin -k 1024 --host-memory 8G -o result.h5 --resume",
            "mpirun -n 8 flashkmeans fit data.h5 -k 32768 -o result.h5"}};
 }
@@ -224,7 +237,7 @@ CommandSpec assign(Arguments& a) {
           Operands::inputs,
           {std::move(own),
            results(a, word("-o,--output", "FILE", "The result, in HDF5; optional with an export", a.output)),
-           reading(a), hardware(a), tuning(a)},
+           reading_with_gaps(a), hardware(a), tuning(a)},
           {"flashkmeans assign new.npy --centroids result.h5 --export-labels labels.npy"}};
 }
 
@@ -257,7 +270,7 @@ CommandSpec info(Arguments& a) {
           "info",
           "Show what files hold, the devices, and with -k the memory plan",
           Operands::optional_inputs,
-          {{"Output", {json(a)}}, clustering(a), reading(a), hardware(a), tuning(a)},
+          {{"Output", {json(a)}}, clustering(a), reading_with_gaps(a), hardware(a), tuning(a)},
           {"flashkmeans info", "flashkmeans info data.h5 -k 4096 --device-memory 8G", "flashkmeans info result.h5"}};
 }
 

@@ -22,6 +22,7 @@ Json to_json(const MemoryPlan& plan) {
 Json to_json(const FinishedRun& run) {
   const io::RunRecord& record = run.record;
   return {{"rows", record.rows},
+          {"skipped_rows", record.skipped_rows},
           {"dims", record.dims},
           {"clusters", record.settings.clusters},
           {"iterations", record.summary.iterations},

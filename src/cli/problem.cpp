@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "cli/destinations.hpp"
+#include "cli/placement.hpp"
 #include "cli/values.hpp"
 #include "io/result/checkpoint.hpp"
 #include "io/result/distance_tally.hpp"
@@ -50,6 +51,7 @@ std::unique_ptr<io::Input> open_rows(const Arguments& arguments, const Console& 
                                      std::span<const std::string> columns, const std::string& model) {
   io::InputOptions options = arguments.reading;
   options.memory_budget = arguments.resources.host_memory;
+  options.threads = arguments.resources.threads > 0 ? arguments.resources.threads : this_machine(false).usable_cores;
   auto [input, warning] = io::open_matching(arguments.inputs, options, columns, model);
   if (!warning.empty()) console.warn(warning);
   return with_notes_shown(std::move(input), console);
@@ -81,10 +83,11 @@ Problem::Problem(const Arguments& arguments, Resources resources, const Console&
   settle_clusters(arguments);
   if (!arguments.weights.path.empty()) {
     weights_ = open_side(arguments.weights, io::Role::weights, arguments, console);
-    if (weights_->rows() != rows_->rows()) {
+    if (weights_->rows() != rows_->stored_rows()) {
       io::refuse(arguments.weights.path, "it holds ", count_text(weights_->rows(), "weight"), " for ",
-                 count_text(rows_->rows(), "row"));
+                 count_text(rows_->stored_rows(), "row"));
     }
+    weights_->leave_out(rows_->skipped());
     options_.weights = *weights_;
   }
   divide_budget(arguments);

@@ -3,6 +3,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/destinations.hpp"
+#include "cli/exports.hpp"
 #include "cli/shard_folders.hpp"
 #include "cli/summary.hpp"
 #include "cli/values.hpp"
@@ -25,40 +26,19 @@ void export_quantizer(const io::QuantizerReader& file, const Exports& exports) {
 
 }  // namespace
 
-std::vector<std::string> write_exports(const std::string& result_path, const Exports& exports) {
-  std::vector<std::string> written = exports.paths();
-  if (written.empty()) return written;
-
-  const io::ResultReader result(result_path);
-  const io::RunRecord& record = result.record();
-  if (!exports.distances.empty() && !result.has_distances()) {
-    io::refuse(result_path, "it holds no distances; `flashkmeans assign` with --distances computes them");
-  }
-  if (!exports.centroids.empty()) {
-    std::vector<double> centroids(record.settings.clusters * record.dims);
-    result.read_centroids(0, centroids);
-    io::export_centroids(exports.centroids, centroids, record.dims);
-  }
-  if (!exports.labels.empty()) {
-    io::export_labels(exports.labels, record.rows, std::bind_front(&io::ResultReader::read_labels, &result));
-  }
-  if (!exports.distances.empty()) {
-    io::export_distances(exports.distances, record.rows, std::bind_front(&io::ResultReader::read_distances, &result));
-  }
-  return written;
-}
-
 void run_export(const Arguments& arguments, const Console& console) {
-  const Destinations destinations(arguments, io::FileKind::other, console);
+  Destinations destinations(arguments, io::FileKind::other, console);
   const std::string& path = arguments.inputs.front();
   std::vector<std::string> written = arguments.exports.paths();
   if (written.empty()) misuse("export needs --centroids, --labels or --distances");
   if (io::kind_of(path) == io::FileKind::quantizer) {
+    destinations.add_shards({});
     export_quantizer(io::QuantizerReader(path), arguments.exports);
   } else {
     const io::RunRecord run = io::ResultReader(path).record();
     keep_exports_apart(arguments.exports, run.folders, run.shards, run.working_directory, console);
-    written = write_exports(path, arguments.exports);
+    destinations.add_shards(run.shards);
+    written = write_exports(path, arguments.exports, nullptr, console);
   }
   console.summary(concat("Wrote ", joined(written, ", "), "\n"));
 }

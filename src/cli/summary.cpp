@@ -71,7 +71,8 @@ std::string time_text(const io::RunRecord& record) {
 }
 
 std::string headline(const io::RunRecord& record) {
-  return concat(record.command == "assign" ? "Assigned " : "Clustered ", shape_text(record.rows, record.dims),
+  return concat(record.command == "assign" ? "Assigned " : "Clustered ",
+                shape_text(record.rows - record.skipped_rows, record.dims),
                 record.command == "assign" ? " to " : " into ", count_text(record.settings.clusters, "cluster"));
 }
 
@@ -87,6 +88,9 @@ std::string quantizer_text(const QuantizerShape& shape) {
 
 Facts outcome_facts(const io::RunRecord& record, const ClusterSizes& sizes) {
   Facts facts = {{"device", device_text(record)}};
+  if (record.skipped_rows > 0) {
+    facts.push_back({"skipped", count_text(record.skipped_rows, "row") + " with a missing value, labelled -1"});
+  }
   if (record.command != "assign") {
     facts.push_back(
         {"iterations", concat(count_text(record.summary.iterations),

@@ -119,7 +119,11 @@ File::Identity File::identify(const struct stat& status) {
 
 bool File::is_at(const std::string& path) const {
   struct stat status{};
-  return stat(path.c_str(), &status) == 0 && status.st_dev == identity_.device && status.st_ino == identity_.inode;
+  return stat(path.c_str(), &status) == 0 && is(status);
+}
+
+bool File::is(const struct stat& status) const {
+  return status.st_dev == identity_.device && status.st_ino == identity_.inode;
 }
 
 void File::require_same(const struct stat& now) const {

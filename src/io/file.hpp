@@ -22,6 +22,7 @@ class File {
   [[nodiscard]] int64_t size() const { return identity_.size; }
   /// Whether `path` leads to this file, by whatever links.
   [[nodiscard]] bool is_at(const std::string& path) const;
+  [[nodiscard]] bool is(const struct stat& status) const;
 
   /// Reads exactly `bytes`, or throws: the file is truncated, has changed, or the disk failed.
   void read(int64_t offset, int64_t bytes, void* out) const;

@@ -163,7 +163,9 @@ void Input::leave_out(std::shared_ptr<const SkippedRows> rows) {
 int64_t Input::stored_row(int64_t kept_row) const { return skipped_ ? skipped_->stored_row(kept_row) : kept_row; }
 
 bool Input::depends_on(const std::string& path) const {
-  return std::ranges::any_of(files(), [&](const FilePtr& file) { return file->is_at(path); });
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 &&
+         std::ranges::any_of(files(), [&](const FilePtr& file) { return file->is(status); });
 }
 
 void Input::verify_unchanged() const {

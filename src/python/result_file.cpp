@@ -136,6 +136,7 @@ void write_result(nb::handle given_path, const nb::dict& arrays, const nb::tuple
   record.settings.clusters = layout[0].shape[0];
   record.dims = layout[0].shape[1];
   record.rows = layout[2].shape[0];
+  record.skipped_rows = std::ranges::count(std::span(static_cast<const int32_t*>(values[2].data()), record.rows), -1);
 
   const nb::gil_scoped_release released;
   io::StagedFile file(path);

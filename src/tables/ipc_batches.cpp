@@ -82,6 +82,7 @@ std::shared_ptr<arrow::Array> IpcBatches::load(size_t batch, int field) const {
   if (container_ == Container::arrow_file) {
     const auto reader = checked(arrow::ipc::RecordBatchFileReader::Open(file, reading_only(field)));
     if (std::cmp_greater_equal(batch, reader->num_record_batches())) throw std::runtime_error("a record batch is gone");
+    check(reader->PreBufferMetadata({static_cast<int>(batch)}));  // Otherwise Arrow copies the whole field.
     loaded = checked(reader->ReadRecordBatch(static_cast<int>(batch)));
   } else {
     arrow::ipc::DictionaryMemo dictionaries;

@@ -1,5 +1,7 @@
 #include "tables/parquet_map.hpp"
 
+#include <pthread.h>
+
 #include "tables/parts.hpp"
 
 namespace flashkmeans::tables {
@@ -43,7 +45,12 @@ ParquetMap::ParquetMap(const parquet::FileMetaData& footer, std::span<const int>
 }
 
 RecentMaps& RecentMaps::instance() {
-  static auto* const maps = new RecentMaps;  // Python may drop an input after static objects have gone.
+  // Never destroyed, since Python may drop an input after static objects have gone. A fork must not copy a held lock.
+  static RecentMaps* const maps = [] {
+    const auto unlock = [] { instance().mutex_.unlock(); };
+    pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
+    return new RecentMaps;
+  }();
   return *maps;
 }
 

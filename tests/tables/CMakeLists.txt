@@ -5,7 +5,7 @@ endif()
 find_package(Python REQUIRED COMPONENTS Interpreter)
 set(topics sparse)
 if(TARGET flashkmeans_arrow)
-  list(APPEND topics reading)
+  list(APPEND topics reading missing exports memory)
 endif()
 foreach(topic IN LISTS topics)
   add_test(NAME tables.${topic}

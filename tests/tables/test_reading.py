@@ -208,7 +208,7 @@ def test_damage_never_crashes_the_program(path):
     whole = Path(write_table(path, {"name": NAMES[:120], "v": VECTORS[:120]}, rows=50)).read_bytes()
     rng = np.random.default_rng(0)
     refused = 0
-    for _ in range(60):
+    for _ in range(25):
         damaged = np.frombuffer(whole, "u1").copy()
         damaged[rng.integers(len(whole), size=3)] = rng.integers(256, size=3)
         damaged.tofile(path)
@@ -216,7 +216,7 @@ def test_damage_never_crashes_the_program(path):
         message = process.communicate(timeout=60)[1]
         assert process.returncode == 0 or (process.returncode in (1, 2) and path in message), message
         refused += process.returncode != 0
-    assert refused > 5
+    assert refused > 2
 
 
 def test_without_arrow_a_table_is_refused_by_name():

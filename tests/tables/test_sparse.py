@@ -1,11 +1,13 @@
 """The sparse matrices and the names of the cells in AnnData and 10x files."""
 
+import csv
+
 import h5py
 import numpy as np
 import pytest
 import scipy.sparse
 from harness import assert_same, load, run
-from probes import assert_reads, numbers, refusal
+from probes import ONE_CLUSTER, assert_reads, numbers, refusal
 
 X = numbers(500, 40) * (numbers(500, 40, seed=1) < 20)
 X[[0, 77, 499]] = 0
@@ -25,6 +27,13 @@ def write_anndata(matrix, name="X", **layout):
         file["obs/_index"] = CELLS
         file["obs"].attrs["_index"] = "_index"
     return "in.h5ad"
+
+
+def exported_ids(*words):
+    run("fit", *words, *ONE_CLUSTER, "--export-table", "table.csv", "--force")
+    with open("table.csv", newline="") as table:
+        title, *ids = (row[0] for row in csv.reader(table))
+    return title, ids
 
 
 @pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.csc_matrix])
@@ -59,6 +68,7 @@ def test_10x_cells_are_the_rows(name):
         file[f"{name}/shape"] = np.array(genes_by_cells.shape, "i4")
         file[f"{name}/barcodes"] = np.array(CELLS, "S")
     assert_reads(X, "in.h5")
+    assert exported_ids("in.h5") == ("barcodes", CELLS)
 
 
 def test_a_sparse_graph_does_not_hide_the_only_dense_matrix():
@@ -87,3 +97,29 @@ def test_damage_is_refused(kind, array, at, value, cause):
 def test_an_entry_given_twice_is_refused():
     matrix = scipy.sparse.csr_matrix(([1.0, 2.0, 3.0], [0, 1, 1], [0, 1, 3]), shape=(2, 2))
     assert "row 1 of /X has column 1 twice" in refusal(write_anndata(matrix))
+
+
+def test_columns_of_obs_as_ids():
+    with h5py.File(write_anndata(scipy.sparse.csr_matrix(X)), "a") as file:
+        file["obsm/X_pca"] = X[:, :3]
+        file["varm/loadings"] = X[:, :2]
+        file["obs/serial"] = np.arange(len(X), dtype="u8") + np.uint64(2**63)
+        file["obs/donor/categories"] = ["ann", "bo"]
+        file["obs/donor/codes"] = np.arange(len(X), dtype="i1") % 3 - 1
+        file["obs/nullable/values"] = CELLS
+        file["obs/nullable/mask"] = np.arange(len(X)) == 1
+        file["obs/score"] = X[:, 0]
+    assert exported_ids("in.h5ad") == exported_ids("in.h5ad", "--dataset", "obsm/X_pca") == ("obs_names", CELLS)
+    assert exported_ids("in.h5ad", "--dataset", "varm/loadings")[0] == "row"
+    assert exported_ids("in.h5ad", "--id-column", "serial")[1][:2] == [str(2**63), str(2**63 + 1)]
+    assert exported_ids("in.h5ad", "--id-column", "donor")[1][:4] == ["", "ann", "bo", ""]
+    assert exported_ids("in.h5ad", "--id-column", "nullable")[1][:3] == ["cell-0", "", "cell-2"]
+    for unfit in ("score", "absent"):
+        assert f"--id-column {unfit}" in refusal("in.h5ad", "--id-column", unfit)
+
+
+def test_obs_as_an_array_of_records():
+    with h5py.File("in.h5ad", "w") as file:
+        file["X"] = X
+        file["obs"] = np.array([(cell, 7) for cell in CELLS], [("index", "S8"), ("genes", "i8")])
+    assert exported_ids("in.h5ad") == ("obs_names", CELLS)

@@ -88,7 +88,7 @@ void check_table_format(const std::string& path) {
   }
 }
 
-ClusterTable::ClusterTable(const Input& input) : input_(input) {
+void check_table_ids(const Input& input) {
   const std::string name = id_column_of(input).name;
   if (name == "cluster" || name == "distance") {
     throw Error(ErrorCode::invalid_argument,
@@ -96,23 +96,24 @@ ClusterTable::ClusterTable(const Input& input) : input_(input) {
   }
 }
 
-void ClusterTable::write(const ExportPart& part, const ReadColumn<int32_t>& clusters,
-                         const ReadColumn<double>& distances) {
+int64_t export_table(const ExportPart& part, const Input& input, const ReadColumn<int32_t>& clusters,
+                     const ReadColumn<double>& distances) {
   constexpr int64_t kPieceRows = 1 << 17;
   StagedFile file(part.path);
+  int64_t guarded_ids = 0;
   std::vector<int32_t> labels;
   std::vector<double> squares;
   try {
-    const tables::IdColumn id = id_column_of(input_);
+    const tables::IdColumn id = id_column_of(input);
     const auto append = [&](std::string_view bytes) { file.append(bytes); };
     const auto writer = is_parquet(part.path) ? arrow_library(part.path, "Parquet").parquet_writer(id, append)
-                                              : std::make_unique<CsvWriter>(id, file, guarded_ids_);
+                                              : std::make_unique<CsvWriter>(id, file, guarded_ids);
     for (int64_t first = part.first_row, end = first + part.rows; first < end; first += kPieceRows) {
       labels.resize(std::min(kPieceRows, end - first));
       squares.resize(labels.size());
       clusters(first, labels);
       distances(first, squares);
-      writer->write({first, input_.id_ranges(first, std::ssize(labels)), labels, squares});
+      writer->write({first, input.id_ranges(first, std::ssize(labels)), labels, squares});
     }
     writer->finish();
   } catch (const Error&) {
@@ -120,8 +121,9 @@ void ClusterTable::write(const ExportPart& part, const ReadColumn<int32_t>& clus
   } catch (const std::exception& error) {
     throw Error(ErrorCode::io, concat(part.path, ": the table cannot be written: ", printable(error.what(), 400)));
   }
-  input_.verify_unchanged(part.first_row, part.rows);  // Or the ids might be those of other rows.
+  input.verify_unchanged(part.first_row, part.rows);  // Or the ids might be those of other rows.
   file.commit();
+  return guarded_ids;
 }
 
 }  // namespace flashkmeans::io

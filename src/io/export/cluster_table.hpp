@@ -8,20 +8,12 @@ namespace flashkmeans::io {
 
 /// Throws unless the extension is that of a format that this build can write.
 void check_table_format(const std::string& path);
+/// Refuses ids whose column is named like one of the other two.
+void check_table_ids(const Input& input);
 
-class ClusterTable {
- public:
-  /// Refuses ids whose column is named like one of the other two.
-  explicit ClusterTable(const Input& input);
-
-  /// The readers take the rows' numbers among all parts.
-  void write(const ExportPart& part, const ReadColumn<int32_t>& clusters, const ReadColumn<double>& distances);
-  /// The ids that got an apostrophe so far, lest a spreadsheet run them.
-  [[nodiscard]] int64_t guarded_ids() const { return guarded_ids_; }
-
- private:
-  const Input& input_;
-  int64_t guarded_ids_ = 0;
-};
+/// The readers number the rows of all parts together. Returns how many ids got an apostrophe, lest a spreadsheet run
+/// them.
+int64_t export_table(const ExportPart& part, const Input& input, const ReadColumn<int32_t>& clusters,
+                     const ReadColumn<double>& distances);
 
 }  // namespace flashkmeans::io

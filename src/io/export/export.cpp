@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "flashkmeans/error.hpp"
+#include "io/export/parts.hpp"
 #include "io/result/staged_file.hpp"
 #include "io/text.hpp"
 
@@ -134,7 +135,7 @@ void require_float32_range(const std::string& path, std::span<const double> cent
 
 void check_export_path(Exported what, const std::string& path) {
   format_for(what, path);
-  const StagedFile trial(path);
+  if (!is_per_shard(path)) const StagedFile trial(path);
 }
 
 void export_centroids(const std::string& path, std::span<const double> centroids, int64_t dims) {

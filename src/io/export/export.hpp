@@ -13,8 +13,8 @@ namespace flashkmeans::io {
 
 enum class Exported { centroids, labels, distances };
 
-/// Throws unless `path` has an extension that suits `what` and can be created. Call it before the work starts.
-/// Everything goes to .npy, .csv or .tsv; centroids also to .fvecs or .fbin, rounded to float32.
+/// Throws unless `path` has an extension that suits `what` and, unless it has a {stem}, can be created. Call it before
+/// the work starts. Everything goes to .npy, .csv or .tsv; centroids also to .fvecs or .fbin, rounded to float32.
 void check_export_path(Exported what, const std::string& path);
 
 void export_centroids(const std::string& path, std::span<const double> centroids, int64_t dims);

@@ -51,7 +51,7 @@ bool is_per_shard(const std::string& pattern) { return pattern.find(kStem) != st
 std::vector<ExportPart> export_parts(const std::string& pattern, std::span<const Shard> shards, int64_t rows) {
   if (!is_per_shard(pattern)) return {{pattern, 0, rows}};
   if (shards.empty())
-    throw Error(ErrorCode::invalid_argument, pattern + ": the rows come from no file, so have no stem");
+    throw Error(ErrorCode::invalid_argument, pattern + ": {stem} needs a result that lists its input files");
   const std::vector<std::string> stems = stems_of(shards);
   if (const auto twins = find_twins(stems)) {
     throw Error(ErrorCode::invalid_argument, concat(pattern, ": ", shards[twins->first].path, " and ",

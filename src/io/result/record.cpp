@@ -14,6 +14,7 @@ template <class Record, class Visitor>
 void for_each_attribute(Record& record, const Visitor& visit) {
   visit("command", record.command);
   visit("rows", record.rows);
+  visit("skipped_rows", record.skipped_rows);
   visit("dims", record.dims);
   visit("inertia", record.summary.inertia);
   visit("iterations", record.summary.iterations);

@@ -53,6 +53,7 @@ void for_each_setting(const Visitor& visit) {
 struct RunRecord {
   std::string command;  ///< "fit" or "assign".
   int64_t rows = 0;
+  int64_t skipped_rows = 0;  ///< Of those; their label is -1.
   int64_t dims = 0;
   Settings settings;
   Summary summary;

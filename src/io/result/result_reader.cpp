@@ -17,7 +17,7 @@ ResultReader::ResultReader(const std::string& path)
   record_.dims = centroids[1];
   record_.rows = archive_->shape("labels", 1)[0];
 
-  int64_t uncounted = record_.rows;
+  int64_t uncounted = record_.skipped_rows < 0 ? -1 : record_.rows - record_.skipped_rows;
   for (const int64_t count : counts_) uncounted = count < 0 || uncounted < 0 ? -1 : uncounted - count;
   if (record_.rows == 0 || record_.dims == 0 || std::ssize(counts_) != centroids[0] || uncounted != 0) {
     refuse(path, "the result is damaged: its centroids, labels and counts do not fit together");

@@ -27,7 +27,7 @@ ResultWriter::ResultWriter(StagedFile& file, const RunRecord& planned, ResultPar
                                   {"labels", Scalar::i32, {rows_}, &layout_.labels}};
   if (parts.distances) arrays.push_back({"distances", Scalar::f64, {rows_}, &layout_.distances});
   if (parts.lists) {
-    arrays.push_back({"order", Scalar::i64, {rows_}, &order_});
+    arrays.push_back({"order", Scalar::i64, {rows_ - planned.skipped_rows}, &order_});
     arrays.push_back({"offsets", Scalar::i64, {clusters + 1}, &offsets_});
   }
   if (sampled > 0) {
@@ -57,19 +57,23 @@ void ResultWriter::write_lists(const std::vector<int64_t>& counts, int64_t memor
   const int64_t block_rows = std::max<int64_t>(memory / int64_t{sizeof(int32_t) + sizeof(int64_t)}, 1);
   std::vector<int32_t> labels;
   std::vector<int64_t> order;
+  order.reserve(std::min(block_rows, rows_));
   std::vector<int64_t> piece_ends;
   for (int64_t first = 0; first < rows_; first += block_rows) {
     const int64_t count = std::min(block_rows, rows_ - first);
     labels.resize(count);
-    order.resize(count);
     written.read(layout_.labels + first * int64_t{sizeof(int32_t)}, labels.data(), count * int64_t{sizeof(int32_t)});
     piece_ends.assign(clusters, 0);
     for (const int32_t label : labels) {
+      if (label == -1) continue;
       if (static_cast<size_t>(label) >= clusters) refuse(file_.temporary_path(), "it was changed during the run");
       ++piece_ends[label];
     }
+    order.resize(std::reduce(piece_ends.begin(), piece_ends.end()));
     std::exclusive_scan(piece_ends.begin(), piece_ends.end(), piece_ends.begin(), int64_t{0});
-    for (int64_t row = 0; row < count; ++row) order[piece_ends[labels[row]]++] = first + row;
+    for (int64_t row = 0; row < count; ++row) {
+      if (labels[row] >= 0) order[piece_ends[labels[row]]++] = first + row;
+    }
 
     if (count == rows_) return put<int64_t>(file_, order_, 0, order);
     for (size_t cluster = 0; cluster < clusters; ++cluster) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <span>
 #include <vector>
@@ -14,8 +15,8 @@ namespace flashkmeans::io {
 /// decoding a whole chunk for each.
 class RowSample final : public ForwardingSource {
  public:
-  /// Wide rows make the sample smaller than `most`.
-  RowSample(const RowSource& source, int64_t most);
+  /// Wide rows make the sample smaller than `most`. `number_of` gives a row's number in the result.
+  RowSample(const RowSource& source, int64_t most, const std::function<int64_t(int64_t)>& number_of = std::identity());
   /// What a sample and its labels take.
   static int64_t memory_for(const RowSource& source, int64_t most);
 
@@ -30,6 +31,7 @@ class RowSample final : public ForwardingSource {
 
  private:
   int64_t row_bytes_;
+  std::vector<int64_t> source_rows_;
   std::vector<int64_t> numbers_;
   mutable std::mutex mutex_;
   mutable std::vector<std::byte> kept_;

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <vector>
+
+#include "io/input.hpp"
+
+namespace flashkmeans::io {
+
+/// Takes the results of an input's kept rows, and passes on those of its stored rows. A skipped row has the label -1
+/// and the distance NaN, and goes with the next kept row, or else with the last.
+class SpreadingSink final : public RowSink {
+ public:
+  /// The input must have skipped rows.
+  SpreadingSink(const Input& input, RowSink& next) : input_(input), next_(next) {}
+
+  [[nodiscard]] bool wants_distances() const override { return next_.wants_distances(); }
+  void write(int64_t first, std::span<const int32_t> labels, std::span<const double> distances) override;
+
+ private:
+  /// Where the stored rows that go with this kept row and later ones begin.
+  [[nodiscard]] int64_t border(int64_t kept_row) const;
+
+  const Input& input_;
+  RowSink& next_;
+};
+
+}  // namespace flashkmeans::io
