@@ -146,7 +146,7 @@ TEST(Text, ReadsWordsThatLookLikeComments) {
       }
     }
   }
-  expect_same("# 1.5 -2 30\n## 4 1250.25 6\n# made by hand\n# old 1 2 3\nand 0.5 8 9\n", "as text");
+  expect_same("# 1.5 -2 30\n## 4 1250.25 6\n# made by hand\n# old 1 2 3\nand 0.5 8 9\n", "skipped as comments: 1");
   expect_same("1.5 -2 30\n# 7 7\n# 7 7 7\n4 1250.25 6\n0.5 8 9\n");
   expect_same("a,1.5,-2,30\n# of cats,7,7,7\nb,4,1250.25,6\nc,0.5,8,9\n", "look like rows are skipped as comments: 1");
   std::string far;

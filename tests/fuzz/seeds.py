@@ -66,8 +66,9 @@ def chunks() -> list[bytes]:
         b"\x28\xb5\x2f\xfd\x20\x04\x21\x00\x00abcd",
         VALUES * 8,
         VALUES * 8,
+        b"(lp0\n(Va\\u70b9\np1\nI7\ntp2\nag1\na.",
     ]
-    rooms = [255, 255, 255, 255, 0, 3]
+    rooms = [255, 255, 255, 255, 0, 3, 0]
     return [struct.pack("<BH", codec, rooms[codec]) + chunk for codec, chunk in enumerate(encoded)]
 
 

@@ -12,6 +12,7 @@
 
 #include "io/formats/formats.hpp"
 #include "io/hdf5/codecs.hpp"
+#include "io/hdf5/pickle.hpp"
 #include "io/text.hpp"
 
 namespace flashkmeans::io {
@@ -95,12 +96,13 @@ void fuzz_codecs(std::string_view input) {
   const hdf5::Bytes in = std::as_bytes(std::span(input.substr(3)));
   std::vector<std::byte> out(integer_at<uint16_t>(input, 1) + 1U);
   std::optional<size_t> written;
-  switch (static_cast<uint8_t>(input[0]) % 6) {
+  switch (static_cast<uint8_t>(input[0]) % 7) {
     case 0: written = hdf5::decode_lzf(in, out); break;
     case 1: written = hdf5::decode_lz4(in, out); break;
     case 2: written = decoders.zlib(in, out); break;
     case 3: written = decoders.zstd(in, out); break;
     case 4: hdf5::fletcher32_matches(in); break;
+    case 6: hdf5::pickled_scalars(input.substr(3)); break;
     default: {
       const size_t size = out.size();
       const size_t count = in.size() / size;

@@ -1,9 +1,11 @@
 // word2vec's binary format: a line with the rows and the dimensions, then for each row a word, a blank and float32s.
 #include <algorithm>
 #include <array>
-#include <charconv>
+#include <cctype>
+#include <utility>
 
 #include "io/formats/formats.hpp"
+#include "io/formats/text/cells.hpp"
 #include "io/formats/unpacked.hpp"
 #include "io/spilled_ids.hpp"
 
@@ -17,13 +19,13 @@ struct ShapeLine {
 };
 
 std::optional<ShapeLine> shape_line_of(std::string_view head) {
-  ShapeLine line;
-  const char* end = head.data() + std::min(head.find('\n'), head.size());
-  const auto rows = std::from_chars(head.data(), end, line.rows);
-  if (rows.ec != std::errc() || rows.ptr == end || *rows.ptr != ' ') return std::nullopt;
-  const auto dims = std::from_chars(rows.ptr + 1, end, line.dims);
-  line.bytes = dims.ptr - head.data() + 1;
-  return dims.ec == std::errc() && dims.ptr == end && line.bytes <= head.size() ? std::optional(line) : std::nullopt;
+  const size_t blank = head.find(' ');
+  const size_t end = head.find('\n');
+  if (end == std::string_view::npos || blank > end) return std::nullopt;
+  const std::string rows(head.substr(0, blank));
+  const std::string dims(head.substr(blank + 1, end - blank - 1));
+  if (!text::is_whole_number(rows) || !text::is_whole_number(dims)) return std::nullopt;
+  return ShapeLine{std::stoll(rows), std::stoll(dims), end + 1};
 }
 
 /// Gives the values, and adds the words to the ids.

@@ -81,7 +81,7 @@ class Splitter {
   static void join_word(std::vector<std::string_view>& cells, size_t values) {
     if (cells.size() <= values + 1) return;
     const auto last = cells.end() - static_cast<ptrdiff_t>(values) - 1;
-    *last = {cells.front().data(), last->data() + last->size()};
+    *last = {cells.front().begin(), last->end()};
     cells.erase(cells.begin(), last);
   }
 

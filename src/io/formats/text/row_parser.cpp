@@ -140,7 +140,8 @@ void RowParser::finish(int64_t rows, MatrixInfo& info) const {
 
 bool RowParser::skips_comment(const Record& record) {
   if (!record.is_comment || sample_.is_row_named_by_mark(record)) return false;
-  comments_like_rows_ += sample_.resembles_row(record) ? 1 : 0;
+  const bool may_have_spaced_word = sample_.separator == kBlanks && !advice_.about(record).empty();
+  comments_like_rows_ += may_have_spaced_word || sample_.resembles_row(record) ? 1 : 0;
   return true;
 }
 
