@@ -17,11 +17,12 @@ double Schedule::default_epochs(int64_t rows, int64_t clusters) {
 }
 
 Schedule::Schedule(int64_t rows, int32_t dims, int32_t clusters, double epochs) {
-  constexpr int64_t kRounds = 32;
-  constexpr double kFewestSteps = 2 * kCurvePoints;
+  constexpr int64_t kMostRounds = 32;
+  constexpr double kFewestSteps = 48;
+  static_assert(kFewestSteps >= kCurvePoints);
   const double draws = std::ceil(std::min(epochs * static_cast<double>(rows), 0x1p52));
   // At first a centroid remembers this many rows. The best number grew as the fourth root of all that it will see.
-  const double memory = 4.7 * std::sqrt(std::sqrt(draws / clusters));
+  const double memory = 5.2 * std::sqrt(std::sqrt(draws / clusters));
   const int64_t largest =
       std::min<int64_t>({std::max<int64_t>((1 << 22) / minibatch::quads_for(dims), clusters / 2), 1 << 21, rows});
   const double wanted = std::min(draws / kFewestSteps, 0.7 * memory * clusters);
@@ -31,7 +32,7 @@ Schedule::Schedule(int64_t rows, int32_t dims, int32_t clusters, double epochs) 
   // Long enough to read well from a large file, and short enough for a batch to hold a thousand parts of a sorted one.
   run_rows = static_cast<int64_t>(std::bit_floor(
       static_cast<uint64_t>(std::clamp<int64_t>(std::min<int64_t>(rows >> 18, batch_rows >> 9), 1, 256))));
-  steps_per_round = std::max<int64_t>(1, steps / kRounds);
+  steps_per_round = ceil_div(steps, kMostRounds) + 1;
   first_rate = std::min(0.9, batch_rows / (memory * clusters));
   const auto balanced = static_cast<int32_t>(std::min(2 * std::sqrt(clusters), clusters / 64.0));
   groups = std::min(clusters, std::clamp(balanced, minibatch::kMostProbes, minibatch::kMostGroups));

@@ -14,7 +14,7 @@ namespace {
 using minibatch::Quad;
 
 constexpr int32_t kPilotRows = 31;
-constexpr double kCheapShare = 0.7;
+constexpr double kCheapShare = 0.5;
 
 RowBlock counted(int64_t rows) { return dense_block(nullptr, DType::f32, 1, rows); }
 
