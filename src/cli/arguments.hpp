@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/method.hpp"
 #include "flashkmeans/kmeans.hpp"
 #include "flashkmeans/quantizers.hpp"
 #include "io/options.hpp"
@@ -49,6 +50,7 @@ struct Arguments {
   SideInput weights;
 
   Options options;
+  Method method;
   std::optional<Metric> metric;  ///< Takes the place of `options.metric`; `assign` has another default.
   double sample_percent = 0;     ///< Takes the place of `options.sample`.
   bool grow = false;

@@ -9,14 +9,19 @@
 #include "cli/values.hpp"
 
 namespace flashkmeans::cli {
-namespace {
 
-std::string position_text(const Checkpoint& state) {
+std::string position_text(const io::Job& job, const Checkpoint& state) {
   if (!io::holds_progress(state)) return "the start";
-  return concat("iteration ", state.iteration, state.run > 0 ? concat(" of run ", state.run + 1) : "");
+  const int iterations = io::finished_iterations(job, state);
+  std::string place = concat("iteration ", iterations);
+  if (job.settings.is_minibatch() && iterations == 0) {
+    const char* part = state.centroids.empty() ? "the start of"
+                       : state.iteration == 0  ? "partway through"
+                                               : "the end of";
+    place = concat(part, " the training");
+  }
+  return place + (state.run > 0 ? concat(" of run ", state.run + 1) : "");
 }
-
-}  // namespace
 
 Checkpoints::Checkpoints(const Arguments& arguments, bool writes, const Console& console)
     : path_(io::checkpoint_path_for(arguments.output)),
@@ -33,7 +38,8 @@ Checkpoints::Checkpoints(const Arguments& arguments, bool writes, const Console&
     if (earlier_ && earlier_->job.rows == 0) earlier_.reset();
   }
   if (!resume_ && earlier_ && io::holds_progress(earlier_->state)) {
-    console.warn(concat("starting afresh, though ", path_, " holds ", position_text(earlier_->state),
+    console.warn(concat("starting afresh, though ", path_, " can go on from ",
+                        position_text(earlier_->job, earlier_->state),
                         "; to continue from it, stop now and add --resume"));
   }
   prepare_blank();
@@ -48,16 +54,16 @@ void Checkpoints::prepare_blank() {
   if (!writes_) return;
   const Interrupts::Hold hold;
   blank_.reset();
-  if (earlier_ && io::holds_progress(earlier_->state)) return announce(hold, earlier_->state);
+  if (earlier_ && io::holds_progress(earlier_->state)) return announce(hold, earlier_->job, earlier_->state);
   io::write_checkpoint(blank_.emplace(path_, result_path_), job_, {});
   hold.set_rescue([this] {
     if (blank_) blank_->commit();
   });
-  announce(hold, {});
+  announce(hold, job_, {});
 }
 
-void Checkpoints::announce(const Interrupts::Hold& hold, const Checkpoint& state) const {
-  hold.set_farewell(concat("add --resume to continue from ", position_text(state), ", kept in ", path_));
+void Checkpoints::announce(const Interrupts::Hold& hold, const io::Job& job, const Checkpoint& state) const {
+  hold.set_farewell(concat("add --resume to continue from ", position_text(job, state), ", kept in ", path_));
 }
 
 void Checkpoints::refuse(const std::string& cause) const {
@@ -76,7 +82,7 @@ const Checkpoint* Checkpoints::begin(const io::Job& job) {
     console_.note(concat("nothing to resume in ", path_, "; starting afresh"));
     return nullptr;
   }
-  console_.note(concat("resuming from ", position_text(earlier_->state), " in ", path_));
+  console_.note(concat("resuming from ", position_text(earlier_->job, earlier_->state), " in ", path_));
   return &earlier_->state;
 }
 
@@ -96,7 +102,7 @@ void Checkpoints::save(const Checkpoint& state) {
   io::write_checkpoint(file, job_, state);
   file.commit();
   saved_ = true;
-  announce(hold, state);
+  announce(hold, job_, state);
 }
 
 void Checkpoints::remove() {

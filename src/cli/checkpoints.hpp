@@ -11,6 +11,9 @@
 
 namespace flashkmeans::cli {
 
+/// Where a run would continue, such as "iteration 7 of run 2".
+std::string position_text(const io::Job& job, const Checkpoint& state);
+
 class Checkpoints {
  public:
   /// Every rank reads the checkpoint; only one `writes`. From here on a signal leaves a checkpoint.
@@ -32,7 +35,7 @@ class Checkpoints {
  private:
   [[nodiscard]] bool would_lose_progress(const Checkpoint& state) const;
   void prepare_blank();
-  void announce(const Interrupts::Hold& hold, const Checkpoint& state) const;
+  void announce(const Interrupts::Hold& hold, const io::Job& job, const Checkpoint& state) const;
 
   std::string path_;
   std::string result_path_;  ///< The checkpoint is as private as the result.

@@ -133,12 +133,13 @@ class Clustering {
         if (ranks_.leads()) problem_->verify_unchanged();  // Or it might hold sums over a mixture of old and new rows.
         checkpoints_->save(state);
       };
-      announce(plan_->memory_plan(*sample_, options));
+      announce(arguments_.method.memory_plan(*plan_, *sample_, options));
     }
     record_.resumed = options.resume != nullptr;
 
     io::RowWriter rows(path_, lay_out_result(), *sample_);
     ProgressDisplay display(console_, record_.dims * size_of(sample_->type()), ranks_.size());
+    if (fits_ && !arguments_.method.is_minibatch) display.suggest_minibatch_if_long();
     options.on_progress = [&](const Progress& progress) {
       display.show(progress, options);
       return Interrupts::signal() == 0;
@@ -149,6 +150,8 @@ class Clustering {
     if (arguments_.preview_rows > 0) sink = &tallying.emplace(tally.emplace(options.clusters), rows);
     std::optional<io::SpreadingSink> spreading;
     if (record_.skipped_rows > 0) sink = &spreading.emplace(problem_->rows(), *sink);
+    IdleSink unlabelled(false);
+    if (record_.settings.no_labels) sink = &unlabelled;
     ranks_.meet();
     Result result = call_library(options, {.sink = sink});
     const std::string leftovers = rows.finish_pages();
@@ -176,10 +179,10 @@ class Clustering {
   Result call_library(const Options& options, const Outputs& outputs) {
     const Interrupts::Grace grace;
     try {
-      const Result& result =
-          fits_ ? plan_->fit(*sample_, options, outputs) : plan_->assign(*sample_, options.start, options, outputs);
-      return std::move(
-          const_cast<Result&>(result));  // The plan is not used again, and the budget has no room for a copy.
+      const Result& result = fits_ ? arguments_.method.fit(*plan_, *sample_, options, outputs)
+                                   : plan_->assign(*sample_, options.start, options, outputs);
+      // The plan is not used again, and the budget has no room for a copy.
+      return std::move(const_cast<Result&>(result));
     } catch (const Error& error) {
       // No rank may end the job before the leader has written the checkpoint.
       if (error.code() == ErrorCode::cancelled || error.code() == ErrorCode::peer_failed) ranks_.meet();
@@ -200,7 +203,7 @@ class Clustering {
     record_.summary = result.problems.front();
     record_.seconds = result.seconds;
     record_.device = result.memory.device;
-    const ClusterSizes sizes(result.counts);
+    const ClusterSizes sizes(record_.settings.no_labels ? std::span<const int64_t>() : result.counts);
     if (fits_ && sizes.empty > 0) console_.warn(explain_empty_clusters(problem_->rows(), record_, sizes));
     record_.total_seconds = console_.elapsed();
     writer_->finish(record_);

@@ -84,7 +84,19 @@ Flag quiet(Arguments& a) { return toggle("-q,--quiet", "Print no progress, notes
 Flag threads(Arguments& a) {
   return count("--threads", "CPU threads [one for each core]", a.resources.threads, 1, 4096);
 }
-Flag max_iter(Arguments& a) { return count("--max-iter", "Most iterations [300]", a.options.max_iter, 0, INT_MAX); }
+Flag method(Arguments& a) {
+  return choice("--method", kMethods, "How the centroids are trained; minibatch is far quicker [lloyd]",
+                a.method.is_minibatch);
+}
+Flag epochs(Arguments& a) {
+  return {"--epochs", "X", "Rows that minibatch visits, as a multiple of all [by the shape]",
+          [&a](Text text) { a.method.minibatch.epochs = parse_real(text, 1e-12, 1e9); }};
+}
+Flag max_iter(Arguments& a) {
+  return {"--max-iter", "N", "Most Lloyd iterations [300; after minibatch, 0]", [&a](Text text) {
+            a.options.max_iter = a.method.minibatch.max_iter = static_cast<int>(parse_count(text, 0, INT_MAX));
+          }};
+}
 Flag n_init(Arguments& a) {
   return count("--n-init", "Runs from different seeds; the least inertia wins [1]", a.options.n_init, 1, INT_MAX);
 }
@@ -129,14 +141,24 @@ FlagGroup clustering(Arguments& a) {
   return {
       "Clustering",
       {count("-k,--clusters", "Number of clusters; optional with --init FILE", a.options.clusters, 1, kMaxClusters),
-       init(a), word("--init-dataset", "NAME", "Which dataset of --init FILE", a.start.dataset),
+       init(a),
+       word("--init-dataset", "NAME", "Which dataset of --init FILE", a.start.dataset),
        toggle("--grow", "Let -k exceed the rows of --init FILE; kmeans++ adds the rest", a.grow),
        count("--frozen", "The first N centroids of --init FILE never move; implies --grow", a.options.frozen, 0,
              kMaxClusters),
-       max_iter(a), tol(a), seed(a.options.seed), n_init(a),
-       choice("--metric", kMetrics, "What makes a centroid the nearest [l2]", a.metric), weights(a), weights_dataset(a),
+       method(a),
+       epochs(a),
+       max_iter(a),
+       tol(a),
+       seed(a.options.seed),
+       n_init(a),
+       choice("--metric", kMetrics, "What makes a centroid the nearest [l2]", a.metric),
+       weights(a),
+       weights_dataset(a),
        choice("--empty", kEmptyRules, "An empty cluster takes the farthest row, or stays [farthest]", a.options.empty),
-       sample(a)}};
+       sample(a),
+       {"--no-labels", "", "Keep only the centroids, and skip the last pass",
+        [&a](Text) { a.options.relabel = false; }}}};
 }
 
 FlagGroup reading(Arguments& a) {
@@ -219,6 +241,7 @@ CommandSpec fit(Arguments& a) {
           {clustering(a), results(a, output(a, "The result, in HDF5")), reading_with_gaps(a), hardware(a),
            std::move(long_runs), tuning(a)},
           {"flashkmeans fit sift.h5 -k 4096 -o result.h5",
+           "flashkmeans fit sift.h5 -k 65536 --method minibatch -o result.h5",
            "flashkmeans fit shards/ -k 65536 --sample 2e7 -o ivf.h5 --lists --export-centroids ivf.fvecs",
            "flashkmeans fit parquet/ -k 50000 --id-column id --export-table 'out/{stem}.parquet' -o result.h5",
            "flashkmeans fit huge.u8bin -k 1024 --host-memory 8G -o result.h5 --resume",
@@ -250,8 +273,8 @@ CommandSpec quantize(Arguments& a) {
               a.quantizer.kind),
        word("--quantizer", "FILE", "Encode with the codebooks of an earlier output, and train none",
             a.trained_quantizer),
-       choice("--init", kInits, "The start [kmeans++]", a.options.init), max_iter(a), tol(a), seed(a.options.seed),
-       n_init(a), sample(a)}};
+       choice("--init", kInits, "The start [kmeans++]", a.options.init), method(a), epochs(a), max_iter(a), tol(a),
+       seed(a.options.seed), n_init(a), sample(a)}};
   return {Command::quantize,
           "quantize",
           "Train a product or residual quantizer and encode the rows",

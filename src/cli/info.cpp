@@ -1,3 +1,4 @@
+#include "cli/checkpoints.hpp"
 #include "cli/commands.hpp"
 #include "cli/json.hpp"
 #include "cli/placement.hpp"
@@ -30,9 +31,9 @@ std::string result_text(const FinishedRun& run) {
 std::string checkpoint_text(const std::string& path, const io::SavedRun& saved) {
   if (!io::holds_progress(saved.state))
     return path + ": a checkpoint of a run that was stopped before its first iteration\n";
-  return concat(path, ": a checkpoint after iteration ", saved.state.iteration, " of run ", saved.state.run + 1,
-                ", for ", shape_text(saved.job.rows, saved.job.dims), " and ",
-                count_text(saved.job.settings.clusters, "cluster"), "\n");
+  return concat(path, ": a checkpoint from ", position_text(saved.job, saved.state), ", for ",
+                shape_text(saved.job.rows, saved.job.dims), " and ", count_text(saved.job.settings.clusters, "cluster"),
+                "\n");
 }
 
 std::string devices_text(const Machine& machine) {
@@ -107,8 +108,9 @@ void run_info(const Arguments& arguments, Console& console) {
   std::unique_ptr<io::Input> rows;
   if (plans) {
     survey.input = &problem.emplace(arguments, arguments.resources, console).rows();
+    Plan plan(problem->resources());
     survey.plan = problem->budget().spend(
-        [&] { return Plan(problem->resources()).memory_plan(problem->rows(), problem->options()); });
+        [&] { return arguments.method.memory_plan(plan, problem->rows(), problem->options()); });
   } else if (!data.inputs.empty()) {
     try {
       rows = open_rows(data, console);

@@ -21,6 +21,7 @@ Json to_json(const MemoryPlan& plan) {
 
 Json to_json(const FinishedRun& run) {
   const io::RunRecord& record = run.record;
+  const auto if_labelled = [&](auto value) { return run.sizes.known ? Json(value) : Json(); };
   return {{"rows", record.rows},
           {"skipped_rows", record.skipped_rows},
           {"dims", record.dims},
@@ -32,12 +33,14 @@ Json to_json(const FinishedRun& run) {
           {"ranks", record.ranks},
           {"seconds", record.total_seconds},
           {"metric", record.settings.metric},
+          {"method", record.settings.method},
+          {"epochs", record.settings.epochs},
           {"seed", record.settings.seed},
           {"resumed", record.resumed},
-          {"smallest_cluster", run.sizes.smallest},
-          {"largest_cluster", run.sizes.largest},
-          {"empty_clusters", run.sizes.empty},
-          {"imbalance", run.sizes.imbalance},
+          {"smallest_cluster", if_labelled(run.sizes.smallest)},
+          {"largest_cluster", if_labelled(run.sizes.largest)},
+          {"empty_clusters", if_labelled(run.sizes.empty)},
+          {"imbalance", if_labelled(run.sizes.imbalance)},
           {"phase_seconds",
            {{"checking", record.seconds.checking},
             {"seeding", record.seconds.seeding},
@@ -50,7 +53,8 @@ Json to_json(const FinishedRun& run) {
 Json to_json(const std::pair<std::string, io::SavedRun>& checkpoint) {
   const auto& [job, state] = checkpoint.second;
   return {{"path", checkpoint.first},          {"rows", job.rows}, {"dims", job.dims},
-          {"clusters", job.settings.clusters}, {"run", state.run}, {"iteration", state.iteration}};
+          {"clusters", job.settings.clusters}, {"run", state.run}, {"iteration", io::finished_iterations(job, state)},
+          {"method", job.settings.method}};
 }
 
 Json to_json(const std::string& path, int64_t rows, const QuantizerShape& shape) {

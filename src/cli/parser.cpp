@@ -88,6 +88,24 @@ void check_operands(const CommandSpec& spec, const std::vector<std::string>& ope
   }
 }
 
+/// What flags mean for each other.
+void settle_implications(Arguments& arguments) {
+  const Method& method = arguments.method;
+  if (method.minibatch.epochs > 0 && !method.is_minibatch) misuse("--epochs needs --method minibatch");
+  if (method.is_minibatch) {
+    arguments.options.max_iter = method.minibatch.max_iter;
+    arguments.options.init = Init::random;
+  }
+  const bool labels = arguments.options.relabel;
+  Exports of_rows = arguments.exports;
+  of_rows.centroids.clear();
+  if (!labels && (arguments.distances || arguments.lists || !of_rows.paths().empty())) {
+    misuse("--no-labels leaves only the centroids, so there are no labels, distances or lists to keep or export");
+  }
+  // The preview is of labelled rows, in a result that is kept.
+  if (!labels || (arguments.command == Command::assign && arguments.output.empty())) arguments.preview_rows = 0;
+}
+
 /// `argv` starts at the command's name.
 void parse_flags(const CommandSpec& spec, int argc, const char* const* argv, Arguments& arguments) {
   CLI::App app;
@@ -123,7 +141,7 @@ void parse_flags(const CommandSpec& spec, int argc, const char* const* argv, Arg
       misuse(spec.name, " needs ", split(flag->names, ',').front(), " ", flag->value);
   }
   arguments.command = spec.command;
-  if (spec.command == Command::assign && arguments.output.empty()) arguments.preview_rows = 0;  // There is no report.
+  settle_implications(arguments);
 }
 
 }  // namespace

@@ -38,13 +38,6 @@ void read_leading_rows(const io::Input& file, std::span<double> values) {
   std::ignore = io::convert(io::element_of(file.type()), stored, count, DType::f64, values.data());
 }
 
-/// Costs the library as much as any sink.
-class IdleSink final : public RowSink {
- public:
-  [[nodiscard]] bool wants_distances() const override { return true; }
-  void write(int64_t /*first*/, std::span<const int32_t> /*labels*/, std::span<const double> /*distances*/) override {}
-};
-
 }  // namespace
 
 std::unique_ptr<io::Input> open_rows(const Arguments& arguments, const Console& console,
@@ -73,7 +66,7 @@ void check_clustering_flags(const Arguments& arguments) {
 }
 
 Problem::Problem(const Arguments& arguments, Resources resources, const Console& console)
-    : options_(arguments.options), resources_(std::move(resources)) {
+    : options_(arguments.options), method_(arguments.method), resources_(std::move(resources)) {
   options_.metric = arguments.metric.value_or(Metric::l2);
   if (!arguments.start.path.empty()) open_start(arguments, console);
   rows_ = open_rows(arguments, console, columns_, arguments.start.path);
@@ -165,7 +158,9 @@ void Problem::divide_budget(const Arguments& arguments) {
   // Also before there is one, so that a budget that starts a run with --resume can continue it.
   if (arguments.resume || (arguments.command == Command::fit && exists(io::checkpoint_path_for(arguments.output)))) {
     const int64_t sets = options_.n_init > 1 ? 3 : 2;
-    budget_.charge("the checkpoint", sets * options_.clusters * rows_->dims() * int64_t{sizeof(double)});
+    const int64_t training_state = method_.is_minibatch ? 16 : 0;  // At most so many more values for each cluster.
+    budget_.charge("the checkpoint",
+                   options_.clusters * (sets * rows_->dims() + training_state) * int64_t{sizeof(double)});
   }
   resources_.host_memory = budget_.for_library();
 }
@@ -174,11 +169,11 @@ void Problem::divide_budget(const Arguments& arguments) {
 void Problem::refuse_budget(const Arguments& arguments) const {
   Resources alone = resources_;
   alone.communicator = nullptr;
-  IdleSink sink;
+  Plan plan(alone);
+  IdleSink sink(true);
   budget_.spend([&] {
-    return arguments.command == Command::assign
-               ? flashkmeans::assign(*rows_, options_.start, options_, alone, {.sink = &sink})
-               : flashkmeans::fit(*rows_, options_, alone, {.sink = &sink});
+    arguments.command == Command::assign ? plan.assign(*rows_, options_.start, options_, {.sink = &sink})
+                                         : method_.fit(plan, *rows_, options_, {.sink = &sink});
   });
   throw Error(ErrorCode::out_of_memory, "--host-memory is too small");
 }
@@ -229,7 +224,10 @@ io::Settings Problem::settings() const {
           .metric = name_in(kMetrics, options_.metric),
           .empty = name_in(kEmptyRules, options_.empty),
           .weighted = weights_ != nullptr,
-          .sample = options_.sample};
+          .sample = options_.sample,
+          .method = name_in(kMethods, method_.is_minibatch),
+          .epochs = method_.epochs(*rows_, options_),
+          .no_labels = !options_.relabel};
 }
 
 }  // namespace flashkmeans::cli

@@ -25,6 +25,17 @@ int64_t sample_rows(const Arguments& arguments, const RowSource& rows);
 /// Refuses what can be refused without the files.
 void check_clustering_flags(const Arguments& arguments);
 
+/// Drops what it is given. Without a sink, the library would hold all labels.
+class IdleSink final : public RowSink {
+ public:
+  explicit IdleSink(bool wants_distances) : wants_distances_(wants_distances) {}
+  [[nodiscard]] bool wants_distances() const override { return wants_distances_; }
+  void write(int64_t /*first*/, std::span<const int32_t> /*labels*/, std::span<const double> /*distances*/) override {}
+
+ private:
+  bool wants_distances_;
+};
+
 class Problem {
  public:
   /// Opens the rows, the start and the weights, and refuses them unless they fit each other and the host's budget.
@@ -62,6 +73,7 @@ class Problem {
   std::unique_ptr<double, void (*)(void*)> start_{nullptr, std::free};
   std::vector<std::string> columns_;
   Options options_;
+  Method method_;
   Resources resources_;
   HostBudget budget_;
 };

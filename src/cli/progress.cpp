@@ -32,13 +32,17 @@ ProgressDisplay::ProgressDisplay(const Console& console, int64_t row_bytes, int 
 
 void ProgressDisplay::show(const Progress& progress, const Options& options) {
   if (console_.voice() != Console::Voice::normal) return;
-  const bool in_a_run = progress.phase == Phase::seeding || progress.phase == Phase::iterating;
+  const bool in_a_run = progress.phase != Phase::checking && progress.phase != Phase::labelling;
   const std::string run =
       in_a_run && options.n_init > 1 ? concat("run ", progress.run + 1, "/", options.n_init, ", ") : "";
   Step step = {.activity = run + name_in(kPhases, progress.phase),
                .rows_done = progress.rows_done,
                .rows_total = progress.rows_total};
   step.label = step.activity;
+  if (progress.phase == Phase::training) {
+    step.of_all_ranks = true;
+    if (progress.last.inertia > 0) step.loss = progress.last.inertia;
+  }
   if (progress.phase == Phase::iterating) {
     // The report that ends an iteration counts that iteration, and its rows too.
     if (progress.rows_done < progress.rows_total) pass_under_way_ = progress.iteration;
@@ -60,6 +64,17 @@ double ProgressDisplay::measure_rate(Mark now, bool afresh) {
   return now.time > older_.time ? (now.rows - older_.rows) / (now.time - older_.time) : 0;
 }
 
+void ProgressDisplay::suggest_minibatch(const Step& step, double rate) {
+  constexpr int64_t kUsualIterations = 25;
+  constexpr double kLongRun = 60;
+  if (!suggests_ || step.passes_at_most <= 1 || rate <= 0 || console_.elapsed() - older_.time < kLineInterval) return;
+  const double seconds = static_cast<double>(step.rows_total) / rate;
+  if (seconds * static_cast<double>(std::min(step.passes_at_most, kUsualIterations)) < kLongRun) return;
+  suggests_ = false;
+  console_.note(concat("an iteration takes about ", duration_text(seconds),
+                       "; --method minibatch usually finds as good centroids far sooner"));
+}
+
 void ProgressDisplay::show(const Step& step) {
   const double now = console_.elapsed();
   const bool afresh = step.activity != activity_;
@@ -67,10 +82,11 @@ void ProgressDisplay::show(const Step& step) {
   const double rows = static_cast<double>(step.passes_done) * static_cast<double>(step.rows_total) +
                       static_cast<double>(step.rows_done);
   const double rate = measure_rate({now, rows}, afresh);
+  suggest_minibatch(step, rate);
 
   // Lines thin out as a run goes on, and mostly wait for the end of an iteration.
-  const double line_interval =
-      std::clamp(now / 20, kLineInterval, kLongestLineInterval) * (step.passes_done == passes_shown_ ? 5 : 1);
+  const double line_interval = std::clamp(now / 20, kLineInterval, kLongestLineInterval) *
+                               (step.passes_done == passes_shown_ && !step.loss ? 5 : 1);
   if (!afresh && now - shown_at_ < (console_.interactive() ? kBarInterval : line_interval)) return;
   shown_at_ = now;
   passes_shown_ = step.passes_done;
@@ -87,10 +103,12 @@ std::string ProgressDisplay::line(const Step& step, double rate) const {
   std::vector<std::string> facts;
   if (share > 0 && share < 1) facts.push_back(fixed_text(share * 100, 0) + "%");
   if (rate > 0) {
-    facts.push_back(rate_text(rate * ranks_) + " rows/s");
-    facts.push_back(number_text(rate * ranks_ * static_cast<double>(row_bytes_) / 1e9, 3) + " GB/s");
+    const double whole_rate = step.of_all_ranks ? rate : rate * ranks_;
+    facts.push_back(rate_text(whole_rate) + " rows/s");
+    facts.push_back(number_text(whole_rate * static_cast<double>(row_bytes_) / 1e9, 3) + " GB/s");
   }
   if (step.changed) facts.push_back(number_text(*step.changed * 100, 3) + "% changed");
+  if (step.loss) facts.push_back("loss " + number_text(*step.loss, 5));
   const double passes_left = static_cast<double>(step.passes_at_most - step.passes_done) - share;
   if (rate > 0 && passes_left > 0) {
     facts.push_back(concat(step.passes_at_most > 1 ? "<" : "", duration_text(passes_left * total / rate), " left"));

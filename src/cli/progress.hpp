@@ -18,6 +18,9 @@ class ProgressDisplay {
   ProgressDisplay& operator=(const ProgressDisplay&) = delete;
   ~ProgressDisplay() { console_.clear_status(); }
 
+  /// One line, as soon as Lloyd's iterations turn out slow.
+  void suggest_minibatch_if_long() { suggests_ = true; }
+
   void show(const Progress& progress, const Options& options);
   /// For work that is one pass over the rows.
   void show(const std::string& activity, int64_t rows_done, int64_t rows_total);
@@ -31,6 +34,8 @@ class ProgressDisplay {
     int64_t rows_done = 0;
     int64_t rows_total = 0;
     std::optional<double> changed = {};
+    std::optional<double> loss = {};
+    bool of_all_ranks = false;  ///< Whether the rows are, rather than this rank's.
   };
   struct Mark {
     double time = 0;
@@ -39,6 +44,7 @@ class ProgressDisplay {
 
   void show(const Step& step);
   double measure_rate(Mark now, bool afresh);
+  void suggest_minibatch(const Step& step, double rate);
   [[nodiscard]] std::string line(const Step& step, double rate) const;
 
   const Console& console_;
@@ -50,6 +56,7 @@ class ProgressDisplay {
   double shown_at_ = 0;
   int64_t passes_shown_ = 0;
   int pass_under_way_ = 0;
+  bool suggests_ = false;
 };
 
 }  // namespace flashkmeans::cli

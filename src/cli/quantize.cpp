@@ -82,11 +82,12 @@ void run_quantize(const Arguments& arguments, Console& console) {
   if (trains) {
     Options options = arguments.options;
     options.sample = sample_rows(arguments, *rows);
+    if (!arguments.method.is_minibatch) display.suggest_minibatch_if_long();
     options.on_progress = [&](const Progress& progress) {
       display.show(progress, options);
       return true;
     };
-    budget.spend([&] { quantizer.train(*rows, options); });
+    budget.spend([&] { arguments.method.train(quantizer, *rows, options); });
   } else {
     quantizer.set_centroids(trained->centroids());
   }

@@ -36,6 +36,9 @@ void run_export(const Arguments& arguments, const Console& console) {
     export_quantizer(io::QuantizerReader(path), arguments.exports);
   } else {
     const io::RunRecord run = io::ResultReader(path).record();
+    if (run.settings.no_labels && !(arguments.exports.labels.empty() && arguments.exports.distances.empty())) {
+      io::refuse(path, "it was made with --no-labels; `flashkmeans assign` labels rows with its centroids");
+    }
     keep_exports_apart(arguments.exports, run.folders, run.shards, run.working_directory, console);
     destinations.add_shards(run.shards);
     written = write_exports(path, arguments.exports, nullptr, console);
@@ -55,7 +58,9 @@ void run_report(const Arguments& arguments, const Console& console) {
   run.facts = setting_facts(record);
   if (!record.device.empty()) run.facts.push_back({"Device", device_text(record)});
   if (record.total_seconds > 0) run.facts.push_back({"Time", time_text(record)});
-  run.rows = std::reduce(result.counts().begin(), result.counts().end());
+  run.rows = result.has_labels() ? std::reduce(result.counts().begin(), result.counts().end()) : record.rows;
+  run.clusters = record.settings.clusters;
+  run.epochs = record.settings.epochs;
   run.trained_rows = record.settings.sample;
   run.dims = record.dims;
   run.metric = value_in(kMetrics, record.settings.metric).value_or(Metric::l2);

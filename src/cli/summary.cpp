@@ -30,8 +30,11 @@ std::optional<int64_t> few_distinct_rows(const RowSource& rows, int64_t enough) 
 
 }  // namespace
 
-ClusterSizes::ClusterSizes(std::span<const int64_t> counts)
-    : smallest(std::ranges::min(counts)), largest(std::ranges::max(counts)), empty(std::ranges::count(counts, 0)) {
+ClusterSizes::ClusterSizes(std::span<const int64_t> counts) : known(!counts.empty()) {
+  if (!known) return;
+  smallest = std::ranges::min(counts);
+  largest = std::ranges::max(counts);
+  empty = std::ranges::count(counts, 0);
   double rows = 0;
   double squares = 0;
   for (const int64_t count : counts) {
@@ -60,11 +63,13 @@ std::string time_text(const io::RunRecord& record) {
   const Timings& seconds = record.seconds;
   std::string text = concat(duration_text(record.total_seconds), ": checking ", duration_text(seconds.checking));
   if (record.command != "assign") {
-    text += concat(", seeding ", duration_text(seconds.seeding), ", iterating ", duration_text(seconds.iterating));
+    text += record.settings.is_minibatch() ? concat(", training ", duration_text(seconds.seeding + seconds.iterating))
+                                           : concat(", seeding ", duration_text(seconds.seeding), ", iterating ",
+                                                    duration_text(seconds.iterating));
     if (std::vector<double> each = seconds.iterations; !each.empty()) {
       const auto middle = each.begin() + std::ssize(each) / 2;
       std::ranges::nth_element(each, middle);
-      text += concat(" (", duration_text(*middle), " each)");
+      text += concat(" (", duration_text(*middle), record.settings.is_minibatch() ? " an iteration)" : " each)");
     }
   }
   return concat(text, ", labelling ", duration_text(seconds.labelling), record.resumed ? ", since resuming" : "");
@@ -91,15 +96,20 @@ Facts outcome_facts(const io::RunRecord& record, const ClusterSizes& sizes) {
   if (record.skipped_rows > 0) {
     facts.push_back({"skipped", count_text(record.skipped_rows, "row") + " with a missing value, labelled -1"});
   }
-  if (record.command != "assign") {
+  const io::Settings& settings = record.settings;
+  if (settings.is_minibatch())
+    facts.push_back({"training", concat("mini-batches, ", number_text(settings.epochs, 3), " epochs")});
+  if (record.command != "assign" && !(settings.is_minibatch() && settings.max_iter == 0)) {
     facts.push_back(
         {"iterations", concat(count_text(record.summary.iterations),
                               record.summary.converged ? ", converged" : ", not converged (see --max-iter)")});
   }
-  facts.push_back({"inertia", number_text(record.summary.inertia, 10)});
-  facts.push_back(
-      {"clusters", concat("smallest ", count_text(sizes.smallest), ", largest ", count_text(sizes.largest, "row"),
-                          ", imbalance ", fixed_text(sizes.imbalance, 2), ", ", count_text(sizes.empty), " empty")});
+  facts.push_back({"inertia", sizes.known ? number_text(record.summary.inertia, 10)
+                                          : "about " + number_text(record.summary.inertia, 3)});
+  if (sizes.known)
+    facts.push_back(
+        {"clusters", concat("smallest ", count_text(sizes.smallest), ", largest ", count_text(sizes.largest, "row"),
+                            ", imbalance ", fixed_text(sizes.imbalance, 2), ", ", count_text(sizes.empty), " empty")});
   facts.push_back({"time", time_text(record)});
   return facts;
 }
@@ -115,6 +125,8 @@ Facts setting_facts(const io::RunRecord& record) {
   }
   facts.push_back({"Metric", settings.metric + (settings.weighted ? ", weighted" : "")});
   if (record.command == "fit") {
+    if (settings.is_minibatch())
+      facts.push_back({"Method", concat("minibatch, --epochs ", number_text(settings.epochs, 3))});
     facts.push_back({"Start", concat(settings.init, ", seed ", settings.seed,
                                      settings.n_init > 1 ? concat(", best of ", settings.n_init, " runs") : "")});
     if (settings.sample > 0) facts.push_back({"Trained on", count_text(settings.sample, "row")});

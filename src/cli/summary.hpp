@@ -18,6 +18,7 @@ using Facts = std::vector<report::Fact>;
 struct ClusterSizes {
   explicit ClusterSizes(std::span<const int64_t> counts);
 
+  bool known = false;  ///< A result without labels has no counts.
   int64_t smallest = 0;
   int64_t largest = 0;
   int64_t empty = 0;

@@ -28,6 +28,7 @@ template <class T, size_t N>
 using Names = std::array<std::pair<std::string_view, T>, N>;
 
 constexpr Names<Metric, 3> kMetrics = {{{"l2", Metric::l2}, {"cosine", Metric::cosine}, {"dot", Metric::dot}}};
+constexpr Names<bool, 2> kMethods = {{{"lloyd", false}, {"minibatch", true}}};
 constexpr Names<Init, 2> kInits = {{{"kmeans++", Init::kmeans_plus_plus}, {"random", Init::random}}};
 constexpr Names<EmptyClusters, 2> kEmptyRules = {
     {{"farthest", EmptyClusters::farthest}, {"keep", EmptyClusters::keep}}};

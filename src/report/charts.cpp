@@ -98,7 +98,7 @@ std::string specks(size_t count, const std::string& paths) {
 int64_t spread(int64_t mark, int64_t marks, int64_t count) { return marks > 1 ? mark * (count - 1) / (marks - 1) : 0; }
 
 struct Mark {
-  int64_t iteration = 0;
+  int64_t point = 0;
   double value = 0;
 };
 
@@ -144,33 +144,27 @@ class Viewport {
 
 std::string colour_class(int64_t cluster) { return fmt::format("c{}", static_cast<uint64_t>(cluster) % kColours); }
 
-std::string convergence_chart(std::span<const IterationStats> history) {
+std::string inertia_chart(std::span<const IterationStats> history, std::string_view unit, double last) {
   const std::vector<Mark> marks = marks_for(history);
   if (marks.empty()) return R"(<p class="none">Nothing to draw.</p>)";
   const auto [lowest, highest] = std::ranges::minmax(marks, {}, &Mark::value);
   const Axis axis = Axis::covering(lowest.value, highest.value);
-  const int64_t last = std::ssize(history);
-  const auto x = [&](int64_t iteration) {
-    const double along = last > 1 ? static_cast<double>(iteration - 1) / static_cast<double>(last - 1) : 0.5;
-    return kLeft + along * (kRight - kLeft);
-  };
+  const double pitch = last / static_cast<double>(history.size());
+  const Axis across = Axis::covering(0, last, pitch);
+  const auto x = [&](int64_t point) { return across.x(static_cast<double>(point) * pitch); };
 
-  std::string out = grid(axis) + label(x(1), kHeight - 5, "middle", "1");
-  const auto step = static_cast<int64_t>(round_step(std::max(1.0, static_cast<double>(last) / 8)));
-  for (int64_t tick = std::max<int64_t>(2, step); tick <= last; tick += step) {
-    out += label(x(tick), kHeight - 5, "middle", compact(static_cast<double>(tick)));
-  }
+  std::string out = grid(axis) + x_labels(across);
   std::string line;
   std::string dots;
   for (const Mark& mark : marks) {
-    line += fmt::format("{}{:.1f} {:.1f}", line.empty() ? 'M' : 'L', x(mark.iteration), axis.y(mark.value));
-    dots += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.6"><title>Iteration {}: {}</title></circle>)",
-                        x(mark.iteration), axis.y(mark.value), mark.iteration, compact(mark.value, 9));
+    line += fmt::format("{}{:.1f} {:.1f}", line.empty() ? 'M' : 'L', x(mark.point), axis.y(mark.value));
+    dots += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.6"><title>{} {:g}: {}</title></circle>)", x(mark.point),
+                        axis.y(mark.value), unit, static_cast<double>(mark.point) * pitch, compact(mark.value, 9));
   }
-  out +=
-      fmt::format(R"(<path class="area" d="{}V{}H{:.1f}Z"/><path class="line" d="{}"/><g class="{}">{}</g>)", line,
-                  kBottom, x(marks.front().iteration), line, last <= kMostSeparateMarks ? "dots" : "dots dense", dots);
-  return svg("Inertia by iteration", kHeight, out);
+  out += fmt::format(R"(<path class="area" d="{}V{}H{:.1f}Z"/><path class="line" d="{}"/><g class="{}">{}</g>)", line,
+                     kBottom, x(marks.front().point), line,
+                     std::ssize(history) <= kMostSeparateMarks ? "dots" : "dots dense", dots);
+  return svg("Inertia", kHeight, out);
 }
 
 std::string distance_chart(const Distribution& distances) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "report/distribution.hpp"
 #include "report/projection.hpp"
@@ -13,7 +14,8 @@ namespace flashkmeans::report {
 /// The style sheet's class for a cluster.
 [[nodiscard]] std::string colour_class(int64_t cluster);
 
-[[nodiscard]] std::string convergence_chart(std::span<const IterationStats> history);
+/// Points that lie evenly apart, up to `last` of a unit such as "Iteration".
+[[nodiscard]] std::string inertia_chart(std::span<const IterationStats> history, std::string_view unit, double last);
 
 /// The few farthest rows would squeeze all others into one bar, so it may stop short of them.
 [[nodiscard]] std::string distance_chart(const Distribution& distances);

@@ -55,7 +55,7 @@ std::string heading(const Run& run) {
   }
   return fmt::format("<header><small>flashkmeans</small><h1>{}</h1><p>{} of {} in {} {}</p></header>\n",
                      shown(run.title), counted(run.rows, "row"), counted(run.dims, "dimension"),
-                     counted(std::ssize(run.counts), "cluster"), verdict);
+                     counted(run.clusters, "cluster"), verdict);
 }
 
 std::string tile(std::string_view name, std::string_view value, std::string_view note, bool warn = false) {
@@ -146,15 +146,27 @@ std::string cluster_section(const Run& run, const io::Profile& profile, bool col
   return section("clusters", "Clusters", caption, cluster_table(run, profile, coloured));
 }
 
-std::string convergence_section(const Run& run) {
-  if (run.summary.history.empty()) return {};
-  const std::string caption =
-      run.trained_rows > 0 && run.trained_rows < run.rows
-          ? fmt::format(
-                "Inertia of the training sample of {}, after each iteration. The figure at the top is of all rows.",
-                counted(run.trained_rows, "row"))
-          : "Inertia after each iteration.";
-  return section("convergence", "Convergence", caption, convergence_chart(run.summary.history));
+std::string history_sections(const Run& run) {
+  const std::span history(run.summary.history);
+  const size_t iterations = std::min<size_t>(run.summary.iterations, history.size());
+  const auto curve = history.first(run.epochs > 0 && run.epochs < 1e300 ? history.size() - iterations : 0);
+  const bool sampled = run.trained_rows > 0 && run.trained_rows < run.rows;
+  const std::string of_sample =
+      sampled ? fmt::format(" of the training sample of {},", counted(run.trained_rows, "row")) : "";
+  const std::string_view contrast = sampled ? " The figure at the top is of all rows." : "";
+  std::string sections;
+  if (!curve.empty()) {
+    sections += section(
+        "training", "Training",
+        fmt::format("Running loss{} by epoch: the inertia, as estimated from one mini-batch.{}", of_sample, contrast),
+        inertia_chart(curve, "Epoch", run.epochs));
+  }
+  if (const auto rest = history.subspan(curve.size()); !rest.empty()) {
+    sections +=
+        section("convergence", "Convergence", fmt::format("Inertia{} after each iteration.{}", of_sample, contrast),
+                inertia_chart(rest, "Iteration", static_cast<double>(rest.size())));
+  }
+  return sections;
 }
 
 std::string settings_section(std::span<const Fact> facts) {
@@ -167,10 +179,21 @@ std::string settings_section(std::span<const Fact> facts) {
   return section("settings", "The run", caption, "<dl>" + list + "</dl>");
 }
 
-}  // namespace
+/// The parts of the page that need labels.
+struct Findings {
+  std::string tiles;
+  std::string sections;
+};
 
-std::string render(const Run& run) {
-  if (run.counts.empty()) throw Error(ErrorCode::invalid_data, run.title + " has no clusters");
+Findings findings_of(const Run& run) {
+  if (run.counts.empty()) {
+    return {
+        R"(<dl class="tiles">)" + tile("Inertia", compact(run.summary.inertia), "An estimate.") + "</dl>\n",
+        section(
+            "clusters", "Clusters",
+            "This result has no labels. <code>flashkmeans assign</code> makes one whose report describes the clusters.",
+            "")};
+  }
   const Sizes sizes(run.counts);
   const io::Profile profile = run.profile.mean_distances.empty() ? profile_of_sample(run) : run.profile;
   const Distribution distances(profile.histogram);
@@ -182,8 +205,14 @@ std::string render(const Run& run) {
   sections += section("sizes", "Cluster sizes", "Rows in each cluster, in order of size.",
                       size_chart(sizes.descending, sizes.mean));
   sections += cluster_section(run, profile, projected, sampled);
-  sections += convergence_section(run);
-  sections += settings_section(run.facts);
+  return {tiles(run, sizes, distances), sections};
+}
+
+}  // namespace
+
+std::string render(const Run& run) {
+  const Findings findings = findings_of(run);
+  const std::string sections = findings.sections + history_sections(run) + settings_section(run.facts);
 
   // The policy forbids scripts and requests, should a name ever get past `escaped`.
   return fmt::format(R"(<!DOCTYPE html>
@@ -194,7 +223,7 @@ std::string render(const Run& run) {
 <body>{}{}<main>
 {}</main></body></html>
 )",
-                     shown(run.title), kStyleSheet, heading(run), tiles(run, sizes, distances), sections);
+                     shown(run.title), kStyleSheet, heading(run), findings.tiles, sections);
 }
 
 void write(const std::string& path, const Run& run) {

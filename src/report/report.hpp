@@ -24,9 +24,11 @@ struct Run {
   int64_t rows = 0;          ///< In all clusters together.
   int64_t trained_rows = 0;  ///< If fewer than `rows`, the history is of a sample. 0: all.
   int64_t dims = 0;
+  int64_t clusters = 0;
+  double epochs = 0;  ///< Of mini-batch training, whose running loss starts the history.
   Metric metric = Metric::l2;
   Summary summary;                       ///< No iterations and no history after `assign`.
-  std::span<const int64_t> counts;       ///< One for each cluster.
+  std::span<const int64_t> counts;       ///< One for each cluster, or none if the rows were not labelled.
   std::span<const std::string> columns;  ///< A name for each dimension, or none.
   io::Profile profile;                   ///< If it is empty, the sample stands in for all rows.
 

@@ -30,7 +30,7 @@ main { display: grid; gap: 14px; margin-top: 14px }
 .tile dd { font-size: 22px; font-weight: 620; letter-spacing: -.02em }
 @media (min-width: 820px) {
   main { grid-template-columns: 1fr 1fr } #projection, #shapes { grid-row: span 2 }
-  #clusters, #clusters + #settings { grid-column: span 2 }
+  #clusters, #clusters + #settings, #training + #convergence + #settings { grid-column: span 2 }
 }
 svg { display: block; width: 100%; overflow: visible }
 text { fill: var(--soft); font-size: 11px; font-variant-numeric: tabular-nums }

@@ -26,6 +26,7 @@ class Report : public testing::Test {
     run_.title = "result.h5";
     run_.rows = 1000;
     run_.dims = 3;
+    run_.clusters = 4;
     run_.counts = counts_;
     run_.summary = {1234.5, 3, true, {{2000, 1, 1, 0}, {1300, 0.1, 0.02, 0}, {1234.5, 0, 0, 0}}};
     run_.read_centroids = [this](int64_t first, std::span<double> out) {
@@ -94,7 +95,7 @@ TEST_F(Report, ProjectionKeepsTheShapeOfFlatDataAtAnyScale) {
 TEST_F(Report, CopesWithOnePoint) {
   counts_ = {1};
   run_.counts = counts_;
-  run_.rows = run_.dims = 1;
+  run_.rows = run_.dims = run_.clusters = 1;
   run_.summary = {0, 1, true, {{}}};
   const std::string page = render(run_);
   EXPECT_TRUE(has(page, "1 row of 1 dimension in 1 cluster"));

@@ -1,7 +1,9 @@
 #include "io/result/checkpoint.hpp"
 
+#include <algorithm>
 #include <array>
 
+#include "engine/stages/minibatch/schedule.hpp"
 #include "io/result/archive.hpp"
 #include "io/text.hpp"
 
@@ -40,6 +42,11 @@ std::string shown(bool value) { return value ? "on" : "off"; }
 std::string shown(const auto& value) { return concat(value); }
 
 }  // namespace
+
+int finished_iterations(const Job& job, const Checkpoint& state) {
+  return job.settings.is_minibatch() ? std::max(state.iteration, engine::kCurvePoints) - engine::kCurvePoints
+                                     : state.iteration;
+}
 
 std::string describe_difference(const Job& saved, const Job& now) {
   if (saved.rows != now.rows || saved.dims != now.dims) {

@@ -29,6 +29,9 @@ inline std::string checkpoint_path_for(const std::string& result_path) { return 
 /// Whether there is anything to continue from.
 inline bool holds_progress(const Checkpoint& state) { return state.run > 0 || !state.centroids.empty(); }
 
+/// Lloyd's, without the points that mini-batch training counts as iterations.
+int finished_iterations(const Job& job, const Checkpoint& state);
+
 /// Such as "other options: --seed 1, not 2", or empty if the jobs are the same.
 std::string describe_difference(const Job& saved, const Job& now);
 

@@ -30,6 +30,11 @@ struct Settings {
   std::string empty = "farthest";
   bool weighted = false;
   int64_t sample = 0;
+  std::string method = "lloyd";
+  double epochs = 0;
+  bool no_labels = false;
+
+  [[nodiscard]] bool is_minibatch() const { return method == "minibatch"; }
 };
 
 /// Calls `visit(attribute, flag, member)` for each setting.
@@ -48,6 +53,9 @@ void for_each_setting(const Visitor& visit) {
   visit("empty", "--empty", &Settings::empty);
   visit("weighted", "--weights", &Settings::weighted);
   visit("sample", "--sample", &Settings::sample);
+  visit("method", "--method", &Settings::method);
+  visit("epochs", "--epochs", &Settings::epochs);
+  visit("no_labels", "--no-labels", &Settings::no_labels);
 }
 
 struct RunRecord {

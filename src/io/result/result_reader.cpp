@@ -15,11 +15,17 @@ ResultReader::ResultReader(const std::string& path)
   const Shape centroids = archive_->shape("centroids", 2);
   record_.settings.clusters = centroids[0];
   record_.dims = centroids[1];
-  record_.rows = archive_->shape("labels", 1)[0];
+  if (record_.settings.no_labels) {
+    counts_.clear();
+    record_.profile = {};
+  } else {
+    record_.rows = archive_->shape("labels", 1)[0];
+  }
 
   int64_t uncounted = record_.skipped_rows < 0 ? -1 : record_.rows - record_.skipped_rows;
   for (const int64_t count : counts_) uncounted = count < 0 || uncounted < 0 ? -1 : uncounted - count;
-  if (record_.rows == 0 || record_.dims == 0 || std::ssize(counts_) != centroids[0] || uncounted != 0) {
+  if (record_.rows <= 0 || std::ranges::min(centroids) == 0 ||
+      (has_labels() && (std::ssize(counts_) != centroids[0] || uncounted != 0))) {
     refuse(path, "the result is damaged: its centroids, labels and counts do not fit together");
   }
   if (!record_.columns.empty() && std::ssize(record_.columns) != record_.dims) {
@@ -36,7 +42,7 @@ ResultReader::ResultReader(const std::string& path)
 
 ResultReader::~ResultReader() = default;
 
-bool ResultReader::has_distances() const { return archive_->has("distances"); }
+bool ResultReader::has_distances() const { return has_labels() && archive_->has("distances"); }
 
 void ResultReader::read_centroids(int64_t first, std::span<double> out) const {
   archive_->read("centroids", first, out);

@@ -20,6 +20,8 @@ class ResultReader {
   ~ResultReader();
 
   [[nodiscard]] const RunRecord& record() const { return record_; }
+  [[nodiscard]] bool has_labels() const { return !record_.settings.no_labels; }
+  /// Empty without labels.
   [[nodiscard]] const std::vector<int64_t>& counts() const { return counts_; }
   [[nodiscard]] bool has_distances() const;
 

@@ -22,9 +22,11 @@ ResultWriter::ResultWriter(StagedFile& file, const RunRecord& planned, ResultPar
   const int64_t clusters = planned.settings.clusters;
   const int64_t sampled = std::ssize(sample.numbers());
   int64_t sample_numbers = 0;
-  std::vector<RawArray> arrays = {{"centroids", Scalar::f64, {clusters, planned.dims}, &centroids_},
-                                  {"counts", Scalar::i64, {clusters}, &counts_},
-                                  {"labels", Scalar::i32, {rows_}, &layout_.labels}};
+  std::vector<RawArray> arrays = {{"centroids", Scalar::f64, {clusters, planned.dims}, &centroids_}};
+  if (!planned.settings.no_labels) {
+    arrays.push_back({"counts", Scalar::i64, {clusters}, &counts_});
+    arrays.push_back({"labels", Scalar::i32, {rows_}, &layout_.labels});
+  }
   if (parts.distances) arrays.push_back({"distances", Scalar::f64, {rows_}, &layout_.distances});
   if (parts.lists) {
     arrays.push_back({"order", Scalar::i64, {rows_ - planned.skipped_rows}, &order_});
@@ -41,7 +43,7 @@ ResultWriter::ResultWriter(StagedFile& file, const RunRecord& planned, ResultPar
 
 void ResultWriter::write_clusters(const Result& result, int64_t memory) {
   put(file_, centroids_, 0, std::span(result.centroids));
-  put(file_, counts_, 0, std::span(result.counts));
+  if (counts_ != 0) put(file_, counts_, 0, std::span(result.counts));
   if (order_ != 0) write_lists(result.counts, memory);
 }
 
