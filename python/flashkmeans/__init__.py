@@ -11,7 +11,7 @@ from flashkmeans._reading import InputWarning
 from flashkmeans._results import Gpu, MemoryPlan, Progress, Result, Timings, load
 
 __version__ = _core.version()
-# KMeans is left out, so that `import *` does not need scikit-learn.
+# The estimators are left out, so that `import *` does not need scikit-learn.
 __all__ = [
     "Cancelled",
     "Gpu",
@@ -39,13 +39,14 @@ def list_gpus() -> list[Gpu]:
 
 if TYPE_CHECKING:
     from flashkmeans._sklearn import KMeans as KMeans
+    from flashkmeans._sklearn import MiniBatchKMeans as MiniBatchKMeans
 else:
 
     def __getattr__(name: str) -> object:
-        if name != "KMeans":
+        if name not in ("KMeans", "MiniBatchKMeans"):
             raise AttributeError(f"module 'flashkmeans' has no attribute '{name}'")
         try:
-            from flashkmeans._sklearn import KMeans
+            from flashkmeans import _sklearn
         except ImportError as error:
-            raise ImportError(f"flashkmeans.KMeans needs scikit-learn 1.6 or later: {error}") from error
-        return KMeans
+            raise ImportError(f"flashkmeans.{name} needs scikit-learn 1.6 or later: {error}") from error
+        return getattr(_sklearn, name)

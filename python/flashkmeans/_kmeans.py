@@ -11,7 +11,17 @@ from flashkmeans import _core
 from flashkmeans._engines import Engine, make_room, release_idle_engines
 from flashkmeans._frameworks import Array, adopt
 from flashkmeans._inputs import Data, Model, open_data, open_model
-from flashkmeans._options import Empty, Metric, Tuning, make_resources, size, training_options, whole
+from flashkmeans._options import (
+    Empty,
+    Method,
+    Metric,
+    Tuning,
+    make_resources,
+    method_options,
+    size,
+    training_options,
+    whole,
+)
 from flashkmeans._reading import NO_LIMITS, Limits, Reading, Unpack, warn
 from flashkmeans._results import MemoryPlan, OnProgress, Result, relay
 
@@ -25,8 +35,10 @@ def fit(
     x: Array,
     k: int | None = None,
     *,
+    method: Method = "lloyd",
+    epochs: float | None = None,
     init: str | Array = "kmeans++",
-    max_iter: int = 300,
+    max_iter: int | None = None,
     tol: float = 1e-4,
     seed: int = 0,
     n_init: int = 1,
@@ -43,14 +55,16 @@ def fit(
     device: Device = "auto",
     **reading: Unpack[Reading],
 ) -> Result:
-    """Clusters rows, with the result of Lloyd's algorithm in float64.
+    """Clusters rows, by default with the result of Lloyd's algorithm in float64.
 
     Args:
         x: N x D, or B x N x D for B independent problems; a table, a path, a list of paths, or
             anything with a shape and row slices.
         k: The number of clusters. Optional if `init` holds all centroids.
+        method: "minibatch" trains far sooner. Its labels are as exact, and its bits as repeatable.
+        epochs: With "minibatch", the rows visited, as a multiple of N. The default follows from the shape.
         init: "kmeans++", "random", or centroids as an array, a result or a path. k-means++ adds any that are missing.
-        max_iter: The most iterations.
+        max_iter: The most Lloyd iterations: by default 300, and none after "minibatch".
         tol: Stop once the summed squared shift of the centroids is at most this times the mean column variance.
         seed: The same rows, options and seed give the same bits on any hardware.
         n_init: Keep the best of this many runs.
@@ -59,7 +73,8 @@ def fit(
         empty: Whether empty clusters take the farthest rows or stay where they are.
         frozen: This many leading centroids of `init` never move.
         sample: Train on this many seeded rows, or on a share such as "10%", then label all.
-        relabel: False saves the last pass: labels then date from before the centroids' last move.
+        relabel: False saves the last pass: labels then date from before the centroids' last move. After
+            "minibatch" alone there are then no labels or counts, and the inertia is an estimate.
         distances: Also return each row's squared distance.
         group: Also return the rows grouped by cluster, as `order` and `offsets`.
         row_offsets: B + 1 ascending row numbers that cut an N x D `x` into problems of different sizes.
@@ -81,15 +96,19 @@ def fit(
     if metric is None and model and model.metric not in ("l2", None):
         warn([f'init was made with metric="{model.metric}"; this run uses "l2"'])
 
-    run = training_options(
-        rows[-1], max_iter=max_iter, tol=tol, seed=seed, n_init=n_init, empty=empty, frozen=frozen, sample=sample
-    )
+    run = training_options(rows[-1], tol=tol, seed=seed, n_init=n_init, empty=empty, frozen=frozen, sample=sample)
+    run |= method_options(method, epochs, max_iter)
+    labels = bool(method == "lloyd" or relabel or run["max_iter"] or run["n_init"] > 1 or run["sample"])
+    if not labels and (distances or group):
+        raise ValueError('distances and group need labels, which method="minibatch" lacks with relabel=False')
     run["metric"] = str(metric or "l2")
     weighting = data.weights(weights, tuple(rows))
     settings = _core.make_settings(
         k, seeding, start, weights=weighting, relabel=bool(relabel), on_progress=relay(on_progress), **run
     )
-    result = _run(device, data, None, settings, (*problems, k, dims), distances, group)
+    result = _run(device, data, None, settings, (*problems, k, dims), distances, group, labels)
+    if method == "minibatch" and epochs is None and row_offsets is None:
+        run["epochs"] = _core.default_epochs(min(run["sample"] or rows[-1], rows[-1]), dims, k)
     seeding = "file" if start_rows == k else seeding.replace("-", "")
     result._run.update(run, command="fit", init=seeding, start_rows=start_rows, weighted=weights is not None)
     return result
@@ -168,10 +187,12 @@ class Plan:
     fit = _on_this_plan(fit)
     assign = _on_this_plan(assign)
 
-    def memory_plan(self, x: Array, k: int, **reading: Unpack[Reading]) -> MemoryPlan:
+    def memory_plan(
+        self, x: Array, k: int, *, method: Method = "lloyd", epochs: float | None = None, **reading: Unpack[Reading]
+    ) -> MemoryPlan:
         """Where `fit` would keep the rows. It clusters none of them."""
         data = open_rows(x, reading, (), self)
-        settings = _core.make_settings(whole("k", k))
+        settings = _core.make_settings(whole("k", k), **method_options(method, epochs, None))
         return MemoryPlan._of(*self._engine.use(lambda engine: engine.memory_plan(data.operand, settings)))
 
     def release_memory(self) -> None:
@@ -217,6 +238,7 @@ def _run(
     centroid_shape: tuple[int, ...],
     distances: bool,
     group: bool,
+    labels: bool = True,
 ) -> Result:
     rows = tuple(data.operand.shape[:-1])
     *problems, k, _ = centroid_shape
@@ -224,8 +246,8 @@ def _run(
     def work(engine: _core.Engine) -> Result:
         arrays = (
             data.empty(centroid_shape, "float64"),
-            data.empty((*problems, k), "int64"),
-            data.empty(rows, "int32"),
+            data.empty((*problems, k), "int64") if labels else None,
+            data.empty(rows, "int32") if labels else None,
             data.empty(rows, "float64") if distances else None,
             data.empty(rows, "int64") if group else None,
             data.empty((*problems, k + 1), "int64") if group else None,

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypedDict
 from flashkmeans import _core
 
 Metric = Literal["l2", "cosine", "dot"]
+Method = Literal["lloyd", "minibatch"]
 Empty = Literal["farthest", "keep"]
 
 
@@ -54,20 +55,24 @@ def size(name: str, value: int | str | None) -> int:
     return whole(name, int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")))
 
 
+def method_options(method: Method, epochs: float | None, max_iter: int | None) -> dict[str, Any]:
+    """`epochs` is 0 where the library chooses."""
+    if method not in ("lloyd", "minibatch"):
+        raise ValueError(f"method is {method!r}, but must be one of: lloyd minibatch")
+    if epochs is not None and method != "minibatch":
+        raise ValueError('epochs needs method="minibatch"')
+    if epochs is not None and not 0 < real("epochs", epochs) <= 1e9:
+        raise ValueError(f"epochs is {epochs}, but must be above 0 and at most 1e9")
+    if max_iter is None:
+        max_iter = 300 if method == "lloyd" else 0
+    return {"method": method, "epochs": float(epochs or 0), "max_iter": whole("max_iter", max_iter, 31)}
+
+
 def training_options(
-    rows: int,
-    *,
-    max_iter: int,
-    tol: float,
-    seed: int,
-    n_init: int,
-    empty: Empty,
-    frozen: int,
-    sample: float | str | None,
+    rows: int, *, tol: float, seed: int, n_init: int, empty: Empty, frozen: int, sample: float | str | None
 ) -> dict[str, Any]:
     """What `fit` and the quantizers have in common, by the names of `make_settings` and of the result file."""
     return {
-        "max_iter": whole("max_iter", max_iter, 31),
         "tol": real("tol", tol),
         "seed": whole("seed", seed, 64),
         "n_init": whole("n_init", n_init, 31),

@@ -13,7 +13,7 @@ from flashkmeans._engines import release_idle_engines
 from flashkmeans._frameworks import Array, adopt
 from flashkmeans._inputs import Data, open_array
 from flashkmeans._kmeans import Plan, open_rows, resources_of, retry_if_memory_is_short, split_init
-from flashkmeans._options import Empty, training_options, whole
+from flashkmeans._options import Empty, Method, method_options, training_options, whole
 from flashkmeans._reading import Reading, Unpack
 from flashkmeans._results import OnProgress, relay
 
@@ -54,8 +54,10 @@ class _Quantizer:
         self: _Self,
         x: Array,
         *,
+        method: Method = "lloyd",
+        epochs: float | None = None,
         init: str | Array = "kmeans++",
-        max_iter: int = 300,
+        max_iter: int | None = None,
         tol: float = 1e-4,
         seed: int = 0,
         n_init: int = 1,
@@ -71,9 +73,8 @@ class _Quantizer:
         seeding, model = split_init(init)
         data = open_rows(x, reading, (), device)
         rows, dims = _matrix_shape(data)
-        options = training_options(
-            rows, max_iter=max_iter, tol=tol, seed=seed, n_init=n_init, empty=empty, frozen=frozen, sample=sample
-        )
+        options = training_options(rows, tol=tol, seed=seed, n_init=n_init, empty=empty, frozen=frozen, sample=sample)
+        options |= method_options(method, epochs, max_iter)
         start = data.companion(model.centroids) if model else None
         settings = _core.make_settings(
             self.k, seeding, start, weights=data.weights(weights, (rows,)), on_progress=relay(on_progress), **options

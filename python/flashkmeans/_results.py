@@ -90,9 +90,9 @@ class Result:
     centroids: Array
     """K x D float64."""
     counts: Array
-    """K int64."""
+    """K int64; None if `labels` is."""
     labels: Array
-    """N int32."""
+    """N int32; None after mini-batch training alone with `relabel=False`."""
     distances: Array
     """N float64, squared; None without `distances=True`."""
     order: Array
@@ -113,6 +113,11 @@ class Result:
         return self._run.get("metric")
 
     @property
+    def epochs(self) -> float | None:
+        """Of mini-batch training. None for another method, and where each problem had its own default."""
+        return self._run.get("epochs") or None
+
+    @property
     def columns(self) -> list[str] | None:
         """The names of the D columns, if the input had any."""
         return list(self._run.get("columns", ())) or None
@@ -131,9 +136,12 @@ class Result:
 
     @property
     def history(self) -> Any:
-        """A record array of `inertia`, `shift`, `changed` and `refilled` by iteration; for a batch, a list of them."""
+        """A record array of `inertia`, `shift`, `changed` and `refilled` by iteration; for a batch, a list of them.
+
+        Mini-batch training puts points of its running loss before the iterations.
+        """
         histories = [np.frombuffer(problem[3], _ITERATION_STATS).view(np.recarray) for problem in self._report[0]]
-        return histories if self.counts.ndim > 1 else histories[0]
+        return histories if self.centroids.ndim > 2 else histories[0]
 
     @property
     def memory(self) -> MemoryPlan:
@@ -147,8 +155,10 @@ class Result:
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Writes the command's result file. It replaces a file that is not an earlier result only with `force`."""
-        if self.counts.ndim > 1:
+        if self.centroids.ndim > 2:
             raise ValueError("a result file holds one problem; pickle a batch")
+        if self.labels is None:
+            raise ValueError("this result has no labels; pickle it, or save that of assign(x, result)")
         if self.metric is None:
             raise ValueError("this result does not record its metric; save that of assign(x, result, metric=...)")
         if not force and os.path.lexists(path) and readers().kind_of(os.fsencode(path)) != "result":
@@ -163,7 +173,7 @@ class Result:
 
     def _of_each_problem(self, column: int) -> Any:
         problems = self._report[0]
-        return np.array([problem[column] for problem in problems]) if self.counts.ndim > 1 else problems[0][column]
+        return np.array([problem[column] for problem in problems]) if self.centroids.ndim > 2 else problems[0][column]
 
 
 def load(path: str | os.PathLike[str]) -> Result:

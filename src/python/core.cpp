@@ -1,6 +1,7 @@
 // flashkmeans._core: plans and quantizers on buffers that the Python side owns and passes by address.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include <array>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -79,6 +81,7 @@ class ProgressRelay {
 /// `Options`, and the Python objects that they point into.
 struct Settings {
   Options options;
+  std::optional<MiniBatch> minibatch;
   nb::object start;
   nb::object weights;
   nb::object callback;
@@ -86,7 +89,8 @@ struct Settings {
 
 Settings make_settings(int64_t clusters, std::string_view init, const nb::object& start, int64_t frozen, int max_iter,
                        double tol, uint64_t seed, int n_init, std::string_view metric, std::string_view empty,
-                       const nb::object& weights, int64_t sample, bool relabel, const nb::object& callback) {
+                       const nb::object& weights, int64_t sample, bool relabel, const nb::object& callback,
+                       std::string_view method, double epochs) {
   const auto rows_of = [](nb::handle operand) { return operand.is_none() ? Rows() : nb::cast<Operand&>(operand).rows; };
   return {.options = {.clusters = clusters,
                       .init = choose<Init>("init", init == "k-means++" ? "kmeans++" : init, {"kmeans++", "random"}),
@@ -102,6 +106,7 @@ Settings make_settings(int64_t clusters, std::string_view init, const nb::object
                       .sample = sample,
                       .relabel = relabel,
                       .on_progress = ProgressRelay(callback)},
+          .minibatch = method == "minibatch" ? std::optional(MiniBatch{epochs, max_iter}) : std::nullopt,
           .start = start,
           .weights = weights,
           .callback = callback};
@@ -130,14 +135,20 @@ class Engine {
       const nb::gil_scoped_release released;
       Plan& current = plan();
       current.set_stream(pointer(stream));
-      result = centroids != nullptr ? &current.assign(x.rows, centroids->rows.view, settings.options, outputs)
-                                    : &current.fit(x.rows, settings.options, outputs);
+      if (centroids != nullptr) {
+        result = &current.assign(x.rows, centroids->rows.view, settings.options, outputs);
+      } else if (settings.minibatch) {
+        result = &current.fit_minibatch(x.rows, settings.options, *settings.minibatch, outputs);
+      } else {
+        result = &current.fit(x.rows, settings.options, outputs);
+      }
     }
     return describe(*result);
   }
 
   nb::tuple memory_plan(const Operand& x, const Settings& settings) {
-    return describe(plan().memory_plan(x.rows, settings.options));
+    return describe(settings.minibatch ? plan().minibatch_memory_plan(x.rows, settings.options, *settings.minibatch)
+                                       : plan().memory_plan(x.rows, settings.options));
   }
 
   void release() {
@@ -177,7 +188,13 @@ void bind_quantizer(nb::module_& module) {
            })
       .def(
           "train",
-          [](Quantizer& self, const Operand& x, const Settings& settings) { self.train(x.rows, settings.options); },
+          [](Quantizer& self, const Operand& x, const Settings& settings) {
+            if (settings.minibatch) {
+              self.train_minibatch(x.rows, settings.options, *settings.minibatch);
+            } else {
+              self.train(x.rows, settings.options);
+            }
+          },
           without_gil)
       .def(
           "encode",
@@ -236,6 +253,7 @@ void bind(nb::module_& module) {
   bind_operands(module);
   bind_quantizer(module);
   module.def("version", &version);
+  module.def("default_epochs", &default_epochs);
   module.def("gpus", &gpus);
 
   const Tuning tuning;
@@ -250,7 +268,7 @@ void bind(nb::module_& module) {
   module.def("make_settings", &make_settings, "k"_a = 0, "init"_a = "kmeans++", "start"_a = nb::none(), "frozen"_a = 0,
              "max_iter"_a = options.max_iter, "tol"_a = options.tol, "seed"_a = 0, "n_init"_a = 1, "metric"_a = "l2",
              "empty"_a = "farthest", "weights"_a = nb::none(), "sample"_a = 0, "relabel"_a = true,
-             "on_progress"_a = nb::none());
+             "on_progress"_a = nb::none(), "method"_a = "lloyd", "epochs"_a = 0.0);
 
   nb::class_<Engine>(module, "Engine")
       .def(nb::init<Resources>())

@@ -18,7 +18,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from threadpoolctl import threadpool_limits
 
 import flashkmeans
-from flashkmeans import KMeans
+from flashkmeans import KMeans, MiniBatchKMeans
 
 EXCUSED = dict.fromkeys(
     ["check_sample_weight_equivalence_on_dense_data", "check_sample_weight_equivalence_on_sparse_data"],
@@ -27,8 +27,9 @@ EXCUSED = dict.fromkeys(
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_check_estimator():
-    results = check_estimator(KMeans(), expected_failed_checks=EXCUSED)
+@pytest.mark.parametrize("kind", [KMeans, MiniBatchKMeans])
+def test_check_estimator(kind):
+    results = check_estimator(kind(), expected_failed_checks=EXCUSED)
     assert sum(result["status"] == "passed" for result in results) > 40
 
 
@@ -133,3 +134,30 @@ def test_warnings_and_errors_are_those_of_scikit_learn(x):
         KMeans(2, init=x[:2], n_init=3).fit(x)
     with pytest.raises(ValueError, match="number of clusters 3"):
         KMeans(3, init=x[:2]).fit(x)
+
+
+def test_minibatch_fit_beats_that_of_scikit_learn():
+    x = datasets.load_digits().data
+    ours, theirs = (kind(50, random_state=0).fit(x) for kind in (MiniBatchKMeans, cluster.MiniBatchKMeans))
+    assert ours.inertia_ == -ours.score(x) < theirs.inertia_
+    np.testing.assert_array_equal(ours.labels_, squared_distances(x, ours.cluster_centers_).argmin(1))
+    brief = ours.set_params(max_iter=2, compute_labels=False).fit(x)
+    assert (brief.n_iter_, hasattr(brief, "labels_")) == (2, False)
+    assert brief.partial_fit(x[:1]).cluster_centers_.shape == (50, 64)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_partial_fit_takes_the_steps_of_scikit_learn(form):
+    x, weights = np.random.default_rng(0).normal(size=(600, 5)), np.random.default_rng(1).random(600)
+    ours, theirs = (kind(6, init=x[:6], reassignment_ratio=0) for kind in (MiniBatchKMeans, cluster.MiniBatchKMeans))
+    for rows in np.split(np.arange(600), [100, 103, 400]):
+        for model in (ours, theirs):
+            model.partial_fit(form(x[rows]), sample_weight=weights[rows])
+        np.testing.assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, atol=1e-12)
+        np.testing.assert_array_equal(ours.labels_, theirs.labels_)
+    assert (ours.n_steps_, ours.inertia_) == (4, pytest.approx(theirs.inertia_))
+
+
+def test_partial_fit_reassigns_a_centre_that_gets_no_rows(x):
+    start = np.vstack([x[:3], np.full(12, 1e6)])
+    assert set(MiniBatchKMeans(4, init=start, random_state=0).partial_fit(x).labels_) == {0, 1, 2, 3}
