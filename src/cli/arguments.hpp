@@ -53,6 +53,7 @@ struct Arguments {
   Method method;
   std::optional<Metric> metric;  ///< Takes the place of `options.metric`; `assign` has another default.
   double sample_percent = 0;     ///< Takes the place of `options.sample`.
+  std::optional<double> checkpoint_seconds;
   bool grow = false;
   bool resume = false;
   Resources resources;

@@ -233,7 +233,8 @@ CommandSpec fit(Arguments& a) {
   FlagGroup long_runs = {
       "Long runs",
       {toggle("--resume", "Continue from the checkpoint beside the output, if there is one", a.resume),
-       real("--checkpoint-every", "SECONDS", "Time between checkpoints [30]", a.options.checkpoint_seconds, 1e9)}};
+       {"--checkpoint-every", "SECONDS", "Time between checkpoints [30, or 10 for each GB of one]",
+        [&a](Text text) { a.checkpoint_seconds = parse_real(text, 0, 1e9); }}}};
   return {Command::fit,
           "fit",
           "Cluster the rows of one or more files",

@@ -144,6 +144,8 @@ void Problem::load_start(const Arguments& arguments) {
 void Problem::divide_budget(const Arguments& arguments) {
   // A run keeps checkpoints, so every plan for it must have room for them.
   if (arguments.command != Command::assign) options_.on_checkpoint = [](const Checkpoint&) {};
+  const double checkpoint_bytes = 2.0 * sizeof(double) * static_cast<double>(options_.clusters * rows_->dims());
+  options_.checkpoint_seconds = arguments.checkpoint_seconds.value_or(std::max(30.0, checkpoint_bytes / 1e8));
   budget_ = HostBudget(resources_.host_memory, *rows_);
   if (start_file_) {
     budget_.charge("the centroids of " + arguments.start.path,

@@ -41,6 +41,8 @@ void keep_exports_apart(const Exports& exports, std::span<const std::string> fol
 
   for (const std::string& path : exports.paths()) {
     const fs::path place = place_of(path);
+    if (std::ranges::find(places, place) != places.end())
+      io::refuse(path, "it is an input shard, and inputs are never replaced; export to another folder");
     for (const std::string& folder : folders) {
       const fs::path name = path_within(place, folder);
       const auto shard =

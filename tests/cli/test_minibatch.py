@@ -97,7 +97,7 @@ def test_a_codebook_is_the_fit_of_its_columns(rows):
 
 def test_a_stopped_training_shows_its_loss_and_resumes_to_the_same_bits():
     save("in.h5", blobs(20_000, 8))
-    words = (*MINIBATCH, "--epochs", 0.02)  # So little that it reads the rows that it draws, and those slowly.
+    words = (*MINIBATCH, "--epochs", 0.02, "--no-labels")  # It reads only the rows that it draws, and those slowly.
     run(*words)
     unbroken = load()
     process = start(*words, "--checkpoint-every", 0, env=faults(slow_ms=15))
@@ -109,9 +109,10 @@ def test_a_stopped_training_shows_its_loss_and_resumes_to_the_same_bits():
     assert "--epochs 0.02, not 1" in run(*MINIBATCH, "--epochs", 1, "--resume", status=1).stderr
     assert "--method minibatch, not lloyd" in run(*FIT, "-k", 12, "--resume", status=1).stderr
     assert "resuming from partway" in run(*words, "--resume").stderr
-    assert_same(load(), unbroken, "history/inertia")
+    for name in ("centroids", "history/inertia"):
+        assert np.array_equal(load()[name], unbroken[name]), name
 
 
 def test_only_a_long_lloyd_run_points_to_the_method(unbroken):
     assert "minibatch" not in run(*SLOW_FIT, "--max-iter", 2).stderr
-    read_until(start(*SLOW_FIT, "--init", "random", "--max-iter", 99, env=faults(slow_ms=150)), "--method minibatch")
+    read_until(start(*SLOW_FIT, "--init", "random", "--max-iter", 25, env=faults(slow_ms=400)), "--method minibatch")

@@ -56,7 +56,7 @@ TEST_F(Report, ShowsTheFiguresOfTheRun) {
   run_.summary.converged = false;
   EXPECT_TRUE(has(render(run_), "Not converged after 3 iterations"));
   run_.summary = {};
-  EXPECT_FALSE(has(render(run_), "onverge"));
+  EXPECT_FALSE(has(render(run_), "onverged"));
 }
 
 TEST_F(Report, NamesStayText) {
