@@ -46,6 +46,16 @@ TEST(MiniBatchLoss, IsAsLowAsLloydsOnAwkwardRows) {
   }
 }
 
+TEST(MiniBatchLoss, DoesNotDependOnHowFarApartGroupsLie) {
+  const auto inertia = [](double spread, uint64_t seed) {
+    Random random(3);
+    const Matrix rows = sorted_mixture(24'000, 16, 300, random, 6, spread);
+    return Rig().train(rows.view(), {.clusters = 256, .seed = seed}, {.epochs = 6}).problems[0].inertia;
+  };
+  const double near = inertia(4, 0);
+  for (const uint64_t seed : {0, 1, 2, 3}) EXPECT_LT(inertia(3000, seed) / near, 1.01) << seed;
+}
+
 TEST(MiniBatchLoss, LeavesNoClusterEmptyWhileRowsDiffer) {
   Random random(2);
   Matrix rows(3000, 3);

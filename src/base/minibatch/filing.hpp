@@ -12,7 +12,7 @@ struct Filing {
   int64_t* order;       ///< The cluster at each place. Null if they are in their own order.
   int32_t* places;      ///< Its inverse.
   const Quad* centres;  ///< Null unless codes are taken about the centre of their group.
-  const int32_t* group_of;
+  int32_t* group_of;
 
   [[nodiscard]] FK_PORTABLE int32_t cluster_at(int32_t place) const {
     return order != nullptr ? static_cast<int32_t>(order[place]) : place;

@@ -85,7 +85,11 @@ struct ApplySplits {
     lanes.meet();
     // Both start with the usual cost, so that they have time to show their own.
     const ClusterStats half{stats.hits / 2, stats.mass / 2, greater(stats.removal / 2, split.usual_removal), variance};
-    if (lanes.leads()) clusters.stats[split.moved] = clusters.stats[split.cut] = half;
+    if (!lanes.leads()) return;
+    clusters.stats[split.moved] = clusters.stats[split.cut] = half;
+    // From far away, it would drag the centre of its old group off the rows that are coded about it.
+    if (const Filing& filing = clusters.filing; filing.centres != nullptr)
+      filing.group_of[split.moved] = filing.group_of[split.cut];
   }
 };
 

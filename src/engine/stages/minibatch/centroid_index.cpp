@@ -90,6 +90,7 @@ void CentroidIndex::pack() {
 
 void CentroidIndex::refile() {
   if (mode_.probes == 0) return;
+  if (mode_.local != 0) sort_by_group();
   regroup(false);
   pack();
 }
