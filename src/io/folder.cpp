@@ -29,7 +29,13 @@ bool is_marker(std::string_view name) {
          name.find_first_of(".=") == std::string_view::npos;
 }
 
-/// Hidden files and markers are left out.
+/// What Hugging Face's `map` and `filter` leave beside a saved data set, whose rows they repeat.
+bool is_cached_copy(const std::string& folder, std::string_view name) {
+  return name.starts_with("cache-") && name.ends_with(".arrow") &&
+         std::filesystem::exists(folder + "dataset_info.json");
+}
+
+/// Hidden files, markers and cached copies are left out.
 Names visible_names(const std::string& folder) {
   Names names;
   try {
@@ -37,7 +43,9 @@ Names visible_names(const std::string& folder) {
   } catch (const std::filesystem::filesystem_error& error) {
     throw Error(ErrorCode::io, concat(folder, ": cannot list the directory: ", error.code().message()));
   }
-  std::erase_if(names, [](const std::string& name) { return name.starts_with('.') || is_marker(name); });
+  std::erase_if(names, [&](const std::string& name) {
+    return name.starts_with('.') || is_marker(name) || is_cached_copy(folder, name);
+  });
   std::ranges::sort(names, natural_less);
   return names;
 }
@@ -83,16 +91,26 @@ int64_t number_at(std::string_view name, size_t at) {
   return number;
 }
 
-/// Refuses "part-1-of-4" with a part missing, and notes a gap in any other numbering.
-void check_numbering(const std::string& folder, const Names& names, Names& notes) {
+/// Refuses "train-1-of-4" with a part missing, whatever other series lie beside it.
+void require_whole_series(const std::string& folder, const Names& names) {
   constexpr std::string_view kOf = "-of-";
-  const std::string& first = names.front();
-  if (const size_t of = first.rfind(kOf); of != std::string::npos) {
-    const int64_t promised = number_at(first, of + kOf.size());
-    if (promised > std::ssize(names)) {
-      refuse(folder, "a shard is missing: ", first, " is one of ", promised, ", but the directory has ", names.size());
+  std::map<std::pair<std::string_view, int64_t>, Names> series;
+  for (const std::string_view name : names) {
+    const size_t of = name.rfind(kOf);
+    if (of == std::string_view::npos || of == 0 || kDigits.find(name[of - 1]) == std::string_view::npos) continue;
+    const std::string_view title = name.substr(0, name.find_last_not_of(kDigits, of - 1) + 1);
+    series[{title, number_at(name, of + kOf.size())}].emplace_back(name);
+  }
+  for (const auto& [key, parts] : series) {
+    if (key.second > std::ssize(parts)) {
+      refuse(folder, "a shard is missing: ", parts.front(), " is one of ", key.second, ", but the directory has ",
+             parts.size());
     }
   }
+}
+
+void note_gap_in_numbering(const std::string& folder, const Names& names, Names& notes) {
+  const std::string& first = names.front();
   size_t at = std::ranges::mismatch(first, names.back()).in1 - first.begin();
   while (at > 0 && kDigits.find(first[at - 1]) != std::string_view::npos) --at;
   const auto step = [&](size_t i) {
@@ -129,8 +147,7 @@ void add_nested_tables(const std::string& root, const std::string& below, std::s
       tables.push_back(below + name);
     }
   }
-  Names gaps;  // They are normal in a partition.
-  if (!own.empty()) check_numbering(folder, own, gaps);
+  require_whole_series(folder, own);  // Other gaps are normal in a partition.
 }
 
 /// Other formats are read only where they lie, and then nothing below them is.
@@ -184,7 +201,8 @@ Names shard_names(const std::string& folder, const InputOptions& options, Names&
   notes.push_back(concat(folder, ": reading ", shards.size(),
                          shards.size() == 1 ? " file: " : " files in natural order: ", some_of(shards),
                          others.empty() ? "" : "; leaving out " + some_of(others)));
-  if (!direct.empty()) check_numbering(folder, direct, notes);
+  require_whole_series(folder, direct);
+  if (!direct.empty()) note_gap_in_numbering(folder, direct, notes);
   return shards;
 }
 

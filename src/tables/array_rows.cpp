@@ -29,6 +29,13 @@ bool has_null(const arrow::Array& array, int64_t begin, int64_t end) {
   return valid != nullptr && arrow::internal::CountSetBits(valid, array.offset() + begin, end - begin) < end - begin;
 }
 
+arrow::Decimal128 digits_at(const arrow::FixedSizeBinaryArray& decimals, int64_t at) {
+  const uint8_t* bytes = decimals.GetValue(at);
+  if (decimals.type_id() == arrow::Type::DECIMAL32) return arrow::Decimal32(bytes).value();
+  if (decimals.type_id() == arrow::Type::DECIMAL64) return arrow::Decimal64(bytes).value();
+  return arrow::Decimal128(bytes);
+}
+
 }  // namespace
 
 ArrayRows::ArrayRows(std::shared_ptr<arrow::Array> field, std::span<const int> members)
@@ -72,11 +79,11 @@ void ArrayRows::copy(const Span& span, std::byte* out) const {
   if (numbers_->type_id() == arrow::Type::BOOL) {
     const auto& bits = static_cast<const arrow::BooleanArray&>(*numbers_);
     for (int64_t at = span.begin; at < span.end; ++at) *out++ = static_cast<std::byte>(bits.Value(at));
-  } else if (numbers_->type_id() == arrow::Type::DECIMAL128) {
-    const auto& decimals = static_cast<const arrow::Decimal128Array&>(*numbers_);
+  } else if (arrow::is_decimal(numbers_->type_id())) {
+    const auto& decimals = static_cast<const arrow::FixedSizeBinaryArray&>(*numbers_);
     const int32_t scale = static_cast<const arrow::DecimalType&>(*decimals.type()).scale();
     for (int64_t at = span.begin; at < span.end; ++at, out += sizeof(double)) {
-      const double value = arrow::Decimal128(decimals.GetValue(at)).ToDouble(scale);
+      const double value = nearest_double(digits_at(decimals, at), scale);
       std::memcpy(out, &value, sizeof(double));
     }
   } else {

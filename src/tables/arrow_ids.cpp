@@ -24,6 +24,13 @@ io::IdType id_type_of(const std::shared_ptr<arrow::DataType>& type) {
           type->ToString()};
 }
 
+/// Polars' categories are a dictionary of string views, which Arrow can neither cast nor write to Parquet.
+std::shared_ptr<arrow::DataType> workable(std::shared_ptr<arrow::DataType> type) {
+  const auto* dictionary = dynamic_cast<const arrow::DictionaryType*>(type.get());
+  if (dictionary == nullptr || dictionary->value_type()->id() != arrow::Type::STRING_VIEW) return type;
+  return arrow::dictionary(dictionary->index_type(), arrow::utf8(), dictionary->ordered());
+}
+
 std::string hexadecimal(std::string_view bytes, bool is_uuid) {
   constexpr std::string_view kNibbles = "0123456789abcdef";
   std::string text;
@@ -39,7 +46,7 @@ std::string hexadecimal(std::string_view bytes, bool is_uuid) {
 
 ArrowIds::ArrowIds(std::string column_name, std::shared_ptr<arrow::DataType> stored_type, Start start)
     : Ids(std::move(column_name), id_type_of(stored_type)),
-      arrow_type_(std::move(stored_type)),
+      arrow_type_(workable(std::move(stored_type))),
       start_(std::move(start)) {}
 
 arrow::ArrayVector ArrowIds::arrays(int64_t first, int64_t count) const {
@@ -55,7 +62,7 @@ arrow::ArrayVector ArrowIds::arrays(int64_t first, int64_t count) const {
       std::shared_ptr<arrow::Array> piece = mark->scan.next();
       if (!piece) throw std::runtime_error("there are fewer ids than rows");
       check(piece->ValidateFull());
-      mark->piece = std::move(piece);
+      mark->piece = checked(arrow::compute::Cast(*piece, arrow_type_));
     }
     pieces.push_back(mark->piece->Slice(first - mark->scan.first, end - first));
     first += pieces.back()->length();

@@ -47,7 +47,7 @@ void RowWalker::convert_in_place(std::span<Stored> values, Convert convert) {
 template <class Integer>
 void RowWalker::narrow(std::span<Integer> values) {
   if (const auto* decimal = dynamic_cast<const arrow::DecimalType*>(item_)) {
-    convert_in_place(values, [&](Integer value) { return arrow::Decimal128(value).ToDouble(decimal->scale()); });
+    convert_in_place(values, [&](Integer value) { return nearest_double(value, decimal->scale()); });
   } else if (value_bytes_ == 1) {
     convert_in_place(values, [](Integer value) { return static_cast<uint8_t>(value); });
   } else if (value_bytes_ == 2) {
@@ -60,7 +60,7 @@ template <class Bytes, class Size>
 void RowWalker::unpack(std::span<Bytes> values, Size size_of) {
   if (const auto* decimal = dynamic_cast<const arrow::DecimalType*>(item_)) {
     convert_in_place(values, [&](const Bytes& value) {
-      return checked(arrow::Decimal128::FromBigEndian(value.ptr, size_of(value))).ToDouble(decimal->scale());
+      return nearest_double(checked(arrow::Decimal128::FromBigEndian(value.ptr, size_of(value))), decimal->scale());
     });
   } else {
     convert_in_place(values,

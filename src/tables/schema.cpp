@@ -5,6 +5,8 @@
 #include <arrow/util/key_value_metadata.h>
 
 #include <algorithm>
+#include <charconv>
+#include <stdexcept>
 
 namespace flashkmeans::tables {
 namespace {
@@ -24,6 +26,8 @@ std::optional<io::Scalar> scalar_of(arrow::Type::type id) {
     case arrow::Type::HALF_FLOAT: return Scalar::f16;
     case arrow::Type::FLOAT: return Scalar::f32;
     case arrow::Type::DOUBLE:
+    case arrow::Type::DECIMAL32:
+    case arrow::Type::DECIMAL64:
     case arrow::Type::DECIMAL128: return Scalar::f64;
     default: return std::nullopt;
   }
@@ -75,7 +79,22 @@ const std::shared_ptr<arrow::DataType>& storage_of(const std::shared_ptr<arrow::
 }
 
 int64_t bytes_as_read(const arrow::DataType& item) {
-  return item.id() == arrow::Type::DECIMAL128 ? int64_t{sizeof(double)} : std::max(item.bit_width() / 8, 1);
+  return arrow::is_decimal(item.id()) ? int64_t{sizeof(double)} : std::max(item.bit_width() / 8, 1);
+}
+
+double nearest_double(const arrow::Decimal128& digits, int32_t scale) {
+  // Where a double holds both exactly, one division rounds correctly.
+  constexpr int32_t kExactDigits = 15;
+  if (scale >= 0 && scale <= kExactDigits && digits.FitsInPrecision(kExactDigits)) {
+    return static_cast<double>(static_cast<int64_t>(digits)) /
+           static_cast<double>(arrow::Decimal128::GetScaleMultiplier(scale).low_bits());
+  }
+  const std::string text = digits.ToIntegerString() + 'e' + std::to_string(-int64_t{scale});
+  double value = 0;
+  if (std::from_chars(text.data(), text.data() + text.size(), value).ec != std::errc()) {
+    throw std::runtime_error("the decimal " + text + " is out of range");
+  }
+  return value;
 }
 
 std::vector<Place> describe_schema(const arrow::Schema& schema, Table& table) {

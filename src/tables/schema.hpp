@@ -2,6 +2,7 @@
 #pragma once
 
 #include <arrow/type.h>
+#include <arrow/util/decimal.h>
 
 #include <map>
 
@@ -25,6 +26,9 @@ const std::shared_ptr<arrow::DataType>& storage_of(const std::shared_ptr<arrow::
 
 /// The size of the scalar as which such a number is read.
 int64_t bytes_as_read(const arrow::DataType& item);
+
+/// The nearest double, as the same digits in a text file give. Arrow's own conversion may be one place off.
+double nearest_double(const arrow::Decimal128& digits, int32_t scale);
 
 /// Finds the length of a column's vectors, whatever odd rows come first.
 class LengthPoll {

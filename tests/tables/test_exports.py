@@ -57,6 +57,14 @@ def test_ids_keep_their_name_type_and_values(path, ids, second):
     assert exported(path, "--id-column", "key", to="table.csv")[2][0] == second
 
 
+@pytest.mark.parametrize("write", ["write_parquet", "write_ipc", "write_ipc_stream"])
+def test_categories_of_polars_as_ids(write):
+    pl = pytest.importorskip("polars")
+    getattr(pl.DataFrame({"key": pl.Series(NAMES).cast(pl.Categorical), "v": X}), write)("in")
+    assert exported("in", "--id-column", "key")["key"].to_pylist() == NAMES.to_pylist()
+    assert exported("in", "--id-column", "key", to="table.csv")[2][0] == "é1"
+
+
 def test_rows_are_numbered_where_there_are_no_ids():
     np.save("in.npy", X)
     assert exported("in.npy")["row"].to_pylist() == list(range(len(X)))

@@ -1,6 +1,7 @@
 """Parquet and Arrow files give the values that were written, or a refusal with the cause."""
 
 import json
+import random
 import shutil
 from decimal import Decimal
 from pathlib import Path
@@ -48,16 +49,15 @@ def test_every_kind_of_list(path, column):
 
 
 @pytest.mark.parametrize(
-    ("path", "digits", "options"),
-    [
-        ("in.arrow", 20, {}),
-        ("in.parquet", 20, {}),
-        *(("in.parquet", d, {"store_decimal_as_integer": True}) for d in (5, 15)),
-    ],
+    ("path", "options"), [("in.arrow", {}), ("in.parquet", {}), ("in.parquet", {"store_decimal_as_integer": True})]
 )
-def test_decimals(path, digits, options):
-    rows = [[Decimal(int(value) - 50) / 4 for value in row] for row in X]
-    assert_reads((X - 50) / 4, write_table(path, {"v": pa.array(rows, pa.list_(pa.decimal128(digits, 2)))}, **options))
+@pytest.mark.parametrize(
+    "kind", [pa.decimal32(7, 3), pa.decimal64(18, 5), pa.decimal128(9, 2), pa.decimal128(38, 30)], ids=str
+)
+def test_decimals_are_rounded_as_their_text_is(path, options, kind):
+    draw = random.Random(0).randrange
+    rows = [[Decimal(f"{draw(1 - 10**kind.precision, 10**kind.precision)}e-{kind.scale}") for _ in row] for row in X]
+    assert_reads(np.array(rows, "f8"), write_table(path, {"v": pa.array(rows, pa.list_(kind))}, **options))
 
 
 @pytest.mark.parametrize(
@@ -173,9 +173,26 @@ def test_partitioned_folders():
     assert "Delta" in refusal("in")
 
 
+def test_the_cache_of_a_hugging_face_data_set_is_no_shard():
+    write_table("in/train/data-00000-of-00001.arrow", {"v": VECTORS})
+    write_table("in/train/cache-1a2b.arrow", {"v": VECTORS})
+    assert_reads(np.concatenate([X, X]), "in")
+    Path("in/train/dataset_info.json").write_text("{}")
+    assert_reads(X, "in")
+    assert_reads(X, "in/train")
+
+
+def test_a_partition_named_as_in_the_manual_of_pandas():
+    write_table("in/day=1/part.parquet.gzip", {"v": VECTORS}, compression="gzip")
+    assert_reads(X, "in")
+
+
 def test_folders_that_cannot_be_read_whole():
     write_table("gap/data/train-00000-of-00002.parquet", {"v": VECTORS})
     assert "a shard is missing" in refusal("gap")
+    write_table("gap/data/test-00000-of-00001.parquet", {"v": VECTORS})
+    assert "train-00000-of-00002.parquet is one of 2" in refusal("gap")
+    assert "train-00000-of-00002.parquet is one of 2" in refusal("gap/data")
     write_table("empty/a.parquet", {"v": VECTORS[:0]})
     assert "no rows" in refusal("empty")
     write_table("mixed/a.parquet", {"v": VECTORS})

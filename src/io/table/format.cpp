@@ -14,7 +14,8 @@ constexpr std::string_view kArrowMagic = "ARROW1";
 constexpr std::string_view kStreamMarker = "\xff\xff\xff\xff";
 
 bool is_named_parquet(std::string_view name) {
-  return name.ends_with(".parquet") || name.ends_with(".parq") || name.ends_with(".pq");
+  return name.ends_with(".parquet") || name.ends_with(".parq") || name.ends_with(".pq") ||
+         name.ends_with(".parquet.gzip");  // As in pandas' manual; only the pages are compressed.
 }
 
 bool is_named_arrow(std::string_view name) {
