@@ -205,7 +205,9 @@ std::unique_ptr<Matrix> with_chosen_columns(std::unique_ptr<Matrix> matrix, cons
   MatrixInfo& all = matrix->info;
   const auto width = static_cast<size_t>(all.dims);
   const ColumnChoice choice = choose_columns(options, width, all.column_names, all.path);
-  if (!choice.is_explicit && choice.columns.size() > 1) note_doubtful_names(choice.columns, all.column_names, all);
+  if (!choice.is_explicit && choice.columns.size() > 1 && !all.columns_are_features) {
+    note_doubtful_names(choice.columns, all.column_names, all);
+  }
   if (choice.columns == column_range(0, width)) return matrix;
 
   MatrixInfo info = all;

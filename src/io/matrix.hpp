@@ -31,6 +31,7 @@ struct MatrixInfo {
   std::vector<std::string> notes;         ///< Choices made for the user, as phrases without the path.
   std::vector<std::string> column_names;  ///< One for each dimension, or none.
   bool columns_are_chosen = false;        ///< The reader has obeyed `ColumnOptions`. Otherwise `open_matrix` does.
+  bool columns_are_features = false;      ///< The file says so, whatever their names suggest.
   std::shared_ptr<const Ids> ids;         ///< Null if the rows have none.
   std::vector<FilePtr> files;             ///< Every file that the values come from.
 

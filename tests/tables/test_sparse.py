@@ -123,3 +123,38 @@ def test_obs_as_an_array_of_records():
         file["X"] = X
         file["obs"] = np.array([(cell, 7) for cell in CELLS], [("index", "S8"), ("genes", "i8")])
     assert exported_ids("in.h5ad") == ("obs_names", CELLS)
+
+
+GENES = [f"ID{column}" for column in range(X.shape[1])]
+
+
+def write_cells(kind, path, order):
+    """A file whose genes are in this order."""
+    matrix, genes = X[:, order], np.array(GENES, "S")[order]
+    with h5py.File(path, "w") as file:
+        if kind == "loom":
+            file.update({"matrix": matrix.T, "row_attrs/Gene": genes, "col_attrs/CellID": CELLS})
+        elif kind == "10x":
+            add_arrays(file.create_group("matrix"), scipy.sparse.csc_matrix(matrix.T))
+            file["matrix"].update({"shape": matrix.T.shape, "barcodes": CELLS, "features/id": genes})
+            file["matrix/features/name"] = ["shared"] * len(genes)
+        else:
+            file.update({"X": matrix, "var/symbol": genes})
+            file["var"].attrs["_index"] = "symbol"
+    return path
+
+
+@pytest.mark.parametrize("kind", ["anndata", "10x", "loom"])
+def test_genes_name_the_columns(kind):
+    order = np.arange(X.shape[1])
+    assert "no feature" not in run("fit", write_cells(kind, "a.h5", order), "-k", 5, "-o", "fitted.h5").stderr
+    run("assign", write_cells(kind, "b.h5", order[::-1]), "--centroids", "fitted.h5", "-o", "out.h5")
+    np.testing.assert_array_equal(load()["labels"], load("fitted.h5")["labels"])
+    assert_reads(X[:, [7, 2]], "b.h5", "--columns", "ID7,ID2")
+    assert "column ID39 where a.h5 has ID0" in refusal("a.h5", "b.h5")
+
+
+def test_numbered_genes_are_no_names():
+    with h5py.File(write_anndata(scipy.sparse.csr_matrix(X)), "a") as file:
+        file["var/_index"] = [str(column) for column in range(X.shape[1])]
+    assert_reads(X[:, [2]], "in.h5ad", "--columns", 3)

@@ -88,7 +88,7 @@ Handle find_frame(hid_t file, std::string& name) {
   return {};
 }
 
-std::unique_ptr<Matrix> open_dataset(const Dataset& dataset, MatrixInfo info, const InputOptions& options) {
+std::unique_ptr<Matrix> open_dataset(hid_t file, const Dataset& dataset, MatrixInfo info, const InputOptions& options) {
   const CellType cell = cell_type(dataset);
   if (!cell.element)
     refuse(dataset.subject(), "its type is ", cell.name, ", but rows must be numeric, real and equally long");
@@ -109,6 +109,7 @@ std::unique_ptr<Matrix> open_dataset(const Dataset& dataset, MatrixInfo info, co
   if (H5Tget_class(dataset.type) == H5T_COMPOUND && H5Tget_nmembers(dataset.type) == info.dims) {
     for (int i = 0; i < info.dims; ++i) info.column_names.push_back(member_name(dataset.type, i));
   }
+  if (options.role == Role::rows) name_genes(file, info);
   auto stored = open_stored(dataset, {std::move(info), transposed, cell.converted, options.memory_budget});
   // A column that is left out may have missing values.
   return apply_netcdf_attributes(dataset, with_chosen_columns(std::move(stored), options.columns),
@@ -120,10 +121,14 @@ std::unique_ptr<Matrix> open_chosen(hid_t file, MatrixInfo info, const InputOpti
     return open_pandas_frame(frame, std::move(info), options);
   }
   if (const Handle group(H5Gopen2(file, info.dataset.c_str(), H5P_DEFAULT)); group.valid()) {
-    if (const auto shape = sparse_shape(group)) return open_sparse(group, *shape, std::move(info), options);
+    if (const auto shape = sparse_shape(group)) {
+      auto matrix = open_sparse(group, *shape, std::move(info), options);
+      if (options.role == Role::rows && matrix->info.rows > 0) name_genes(file, matrix->info);
+      return matrix;
+    }
   }
   const Target target = find_target(file, info.path, info.dataset);
-  if (!target.field) return open_dataset(target.dataset, std::move(info), options);
+  if (!target.field) return open_dataset(file, target.dataset, std::move(info), options);
   info.dataset = concat(target.dataset.name, "/", target.field->name);
   info.element = target.field->type.element.value_or(Element{});
   set_shape(info, target.dataset.shape_with(target.field->type), options.role);

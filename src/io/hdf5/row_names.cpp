@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
+#include <unordered_set>
 
 #include "io/hdf5/conventions.hpp"
 #include "io/text.hpp"
@@ -159,7 +160,44 @@ bool has_a_row_for_each_obs(std::string_view dataset) {
          starts("/obsp/");
 }
 
+/// The index of one of AnnData's tables of genes.
+std::optional<NamePlace> index_of(hid_t file, const std::string& table) {
+  const Handle var(H5Oopen(file, table.c_str(), link_access()));
+  if (!var.valid()) return std::nullopt;
+  if (H5Iget_type(var) == H5I_DATASET) return NamePlace{"", table, "index"};
+  return place_of(file, "", concat(table, "/", text_attribute(var, "_index").value_or("_index")));
+}
+
+/// Symbols come before accessions, which serve where two genes share a symbol.
+std::vector<std::optional<NamePlace>> places_of_genes(hid_t file, const std::string& dataset) {
+  const auto at = [&](const std::string& name) { return place_of(file, "", name); };
+  if (is_loom_file(file)) {
+    if (dataset != "/matrix" && !dataset.starts_with("/layers/")) return {};
+    return {at("row_attrs/Gene"), at("row_attrs/Accession")};
+  }
+  if (dataset == "/X" || dataset.starts_with("/layers/")) return {index_of(file, "var")};
+  if (dataset == "/raw/X") return {index_of(file, "raw/var")};
+  if (!has_object(file, dataset + "/barcodes")) return {};
+  return {at(dataset + "/features/name"), at(dataset + "/features/id"), at(dataset + "/gene_names"),
+          at(dataset + "/genes")};
+}
+
 }  // namespace
+
+void name_genes(hid_t file, MatrixInfo& info) {
+  for (const std::optional<NamePlace>& place : places_of_genes(file, info.dataset)) {
+    if (!place) continue;
+    const RowNames stored(info.path, *place);
+    if (stored.rows() != info.dims) continue;
+    std::vector<std::string> names(info.dims);
+    stored.read(0, names);
+    // AnnData numbers the genes that were given no names.
+    if (names.front() == "0" || std::unordered_set(names.begin(), names.end()).size() < names.size()) continue;
+    info.column_names = std::move(names);
+    info.columns_are_features = true;
+    return;
+  }
+}
 
 std::shared_ptr<const Ids> find_row_names(hid_t file, const MatrixInfo& info, const std::string& wanted) {
   std::optional<NamePlace> place;
