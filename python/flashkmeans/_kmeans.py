@@ -265,6 +265,9 @@ def _run(
     data.verify_unchanged()
     data.restore_skipped_rows(result)
     result._run.update(columns=data.names, shards=data.files.shards if data.files else ())
+    if not labels:  # Otherwise they tell these.
+        stored_rows = rows[-1] if data.kept is None else len(data.kept)
+        result._run.update(rows=stored_rows, skipped_rows=stored_rows - rows[-1])
     return result
 
 

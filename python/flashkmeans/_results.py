@@ -157,8 +157,6 @@ class Result:
         """Writes the command's result file. It replaces a file that is not an earlier result only with `force`."""
         if self.centroids.ndim > 2:
             raise ValueError("a result file holds one problem; pickle a batch")
-        if self.labels is None:
-            raise ValueError("this result has no labels; pickle it, or save that of assign(x, result)")
         if self.metric is None:
             raise ValueError("this result does not record its metric; save that of assign(x, result, metric=...)")
         if not force and os.path.lexists(path) and readers().kind_of(os.fsencode(path)) != "result":
@@ -185,13 +183,15 @@ def load(path: str | os.PathLike[str]) -> Result:
 
 
 def _check_arrays(arrays: dict[str, Array], owner: str) -> None:
-    rows, clusters = len(arrays["labels"]), len(arrays["centroids"])
+    if len(arrays) > 1 and not {"labels", "counts"} <= arrays.keys():
+        raise ValueError(f"{owner} must have both labels and counts, or only centroids")
+    rows, clusters = len(arrays.get("labels", ())), len(arrays["centroids"])
     expected = {
         "centroids": ("float64", (clusters, arrays["centroids"].shape[-1])),
         "counts": ("int64", (clusters,)),
         "labels": ("int32", (rows,)),
         "distances": ("float64", (rows,)),
-        "order": ("int64", (int(arrays["counts"].sum()),)),
+        "order": ("int64", (int(np.sum(arrays.get("counts", 0))),)),
         "offsets": ("int64", (clusters + 1,)),
     }
     for name, array in arrays.items():

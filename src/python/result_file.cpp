@@ -30,6 +30,8 @@ constexpr std::array<ResultArray, 6> kResultArrays = {{{"centroids", io::Scalar:
 template <class Record, class Visitor>
 void for_each_entry(Record& record, const Visitor& visit) {
   visit("command", record.command);
+  visit("rows", record.rows);
+  visit("skipped_rows", record.skipped_rows);
   visit("command_line", record.command_line);
   visit("working_directory", record.working_directory);
   visit("program_version", record.program_version);
@@ -135,8 +137,11 @@ void write_result(nb::handle given_path, const nb::dict& arrays, const nb::tuple
   io::RunRecord record = record_of(report, run);
   record.settings.clusters = layout[0].shape[0];
   record.dims = layout[0].shape[1];
-  record.rows = layout[2].shape[0];
-  record.skipped_rows = std::ranges::count(std::span(static_cast<const int32_t*>(values[2].data()), record.rows), -1);
+  record.settings.no_labels = !arrays.contains("labels");
+  if (!record.settings.no_labels) {
+    record.rows = layout[2].shape[0];
+    record.skipped_rows = std::ranges::count(std::span(static_cast<const int32_t*>(values[2].data()), record.rows), -1);
+  }
 
   const nb::gil_scoped_release released;
   io::StagedFile file(path);

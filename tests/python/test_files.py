@@ -185,6 +185,20 @@ def test_a_saved_result_is_that_of_the_command(x, command):
     np.testing.assert_array_equal(np.load("labels.npy"), result.labels)
 
 
+def test_a_result_without_labels_is_saved_and_loaded(x, command):
+    x[3, 1] = np.nan
+    np.save("x.npy", x)
+    command("fit x.npy -k 5 --method minibatch --no-labels --missing skip -o theirs.h5")
+    result = flashkmeans.fit("x.npy", 5, method="minibatch", relabel=False, missing="skip")
+    result.save("ours.h5")
+    flashkmeans.load("theirs.h5").save("again.h5")
+    for path in ("ours.h5", "theirs.h5", "again.h5"):
+        loaded = flashkmeans.load(path)
+        assert (loaded.labels, loaded.counts, loaded.inertia) == (None, None, result.inertia)
+        np.testing.assert_array_equal(loaded.centroids, result.centroids)
+    assert len({command(f"info {path}").split("\n")[0].removeprefix(path) for path in ("ours.h5", "theirs.h5")}) == 1
+
+
 def test_arrays_of_any_framework_are_saved(framework, x):
     flashkmeans.fit(framework.put(x), 4).save("r.h5")
     assert_same(flashkmeans.load("r.h5"), flashkmeans.fit(x, 4))
