@@ -6,6 +6,7 @@
 #include <new>
 
 #include "base/arena.hpp"
+#include "base/huge_pages.hpp"
 #include "cpu/ops.hpp"
 
 namespace flashkmeans::cpu {
@@ -29,6 +30,7 @@ class HostDevice final : public engine::Device {
       throw Error(ErrorCode::out_of_memory, "the host has no room for " + std::to_string(bytes) +
                                                 " more bytes; set a smaller host memory budget");
     }
+    prefer_huge_pages(memory, bytes);
     return memory;
   }
   void release(void* memory, size_t /*bytes*/, Space /*space*/) noexcept override {

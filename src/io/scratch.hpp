@@ -7,6 +7,8 @@
 #include <mutex>
 #include <vector>
 
+#include "base/huge_pages.hpp"
+
 namespace flashkmeans::io {
 
 /// Bytes that only ever grow, and are not initialised.
@@ -19,6 +21,7 @@ class Buffer {
       capacity_ = 0;
       data_ = std::make_unique_for_overwrite<std::byte[]>(static_cast<size_t>(bytes));
       capacity_ = bytes;
+      prefer_huge_pages(data_.get(), static_cast<size_t>(bytes));
     }
     return data_.get();
   }

@@ -41,8 +41,8 @@ if(NOT wheel_libraries AND NOT (FLASHKMEANS_ARROW AND Parquet_VERSION VERSION_GR
 endif()
 
 add_library(flashkmeans_arrow MODULE
-  array_rows.cpp arrow_ids.cpp ipc_batches.cpp ipc_table.cpp library.cpp parquet_map.cpp parquet_pages.cpp
-  parquet_rows.cpp parquet_table.cpp parquet_values.cpp parquet_writer.cpp schema.cpp)
+  allocator.cpp array_rows.cpp arrow_ids.cpp ipc_batches.cpp ipc_table.cpp library.cpp parquet_map.cpp
+  parquet_pages.cpp parquet_rows.cpp parquet_table.cpp parquet_values.cpp parquet_writer.cpp schema.cpp)
 target_link_libraries(flashkmeans_arrow PRIVATE flashkmeans_flags)
 target_link_options(flashkmeans_arrow PRIVATE LINKER:--no-undefined)
 set_target_properties(flashkmeans_arrow PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

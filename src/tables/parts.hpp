@@ -26,7 +26,7 @@ T checked(arrow::Result<T> result) {
 }
 
 /// Arrow's default allocator holds on to what was freed, which no budget would see.
-inline arrow::MemoryPool* allocator() { return arrow::system_memory_pool(); }
+arrow::MemoryPool* allocator();
 
 /// Tells the owners of cached things apart, which addresses do not once an owner is gone. Never 0.
 inline uint64_t new_serial() {
