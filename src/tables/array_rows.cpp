@@ -13,7 +13,7 @@
 namespace flashkmeans::tables {
 namespace {
 
-std::shared_ptr<arrow::Array> stored_array(std::shared_ptr<arrow::Array> array) {
+std::shared_ptr<arrow::Array> stored_array(const std::shared_ptr<arrow::Array>& array) {
   return array->type_id() == arrow::Type::EXTENSION ? static_cast<arrow::ExtensionArray&>(*array).storage() : array;
 }
 
@@ -38,8 +38,8 @@ arrow::Decimal128 digits_at(const arrow::FixedSizeBinaryArray& decimals, int64_t
 
 }  // namespace
 
-ArrayRows::ArrayRows(std::shared_ptr<arrow::Array> field, std::span<const int> members)
-    : numbers_(stored_array(std::move(field))) {
+ArrayRows::ArrayRows(const std::shared_ptr<arrow::Array>& field, std::span<const int> members)
+    : numbers_(stored_array(field)) {
   for (const int member : members) {
     structs_.push_back(numbers_);
     numbers_ = stored_array(static_cast<arrow::StructArray&>(*numbers_).field(member));

@@ -11,7 +11,7 @@ namespace flashkmeans::tables {
 class ArrayRows {
  public:
   /// `members` leads from `field` down through structs.
-  ArrayRows(std::shared_ptr<arrow::Array> field, std::span<const int> members);
+  ArrayRows(const std::shared_ptr<arrow::Array>& field, std::span<const int> members);
 
   /// Where some rows' numbers lie.
   struct Span {

@@ -63,9 +63,9 @@ class IpcValues final : public Values {
   [[nodiscard]] int64_t height(size_t batch) const { return batches_->start(batch + 1) - batches_->start(batch); }
 
   [[nodiscard]] ArrayRows load(size_t batch, size_t nth) const {
-    auto field = batches_->load(batch, paths_[nth].front());
+    const auto field = batches_->load(batch, paths_[nth].front());
     if (field->length() != height(batch)) throw std::runtime_error("a record batch has changed its height");
-    return {std::move(field), std::span(paths_[nth]).subspan(1)};
+    return {field, std::span(paths_[nth]).subspan(1)};
   }
 
   void copy_rows(const ArrayRows& rows, int64_t batch_start, int64_t first, int64_t count, std::byte* out,
@@ -96,8 +96,8 @@ class IpcTable final : public Table {
     const auto schema = batches_->schema();
     places_ = describe_schema(*schema, *this);
     const auto cost = [&](const std::shared_ptr<arrow::Field>& field) {
-      const arrow::DataType& type = *storage_of(field->type());
-      return std::tuple(!batches_->can_load(type), type.num_fields() > 0, !arrow::is_primitive(type.id()));
+      const auto type = storage_of(field->type());
+      return std::tuple(!batches_->can_load(*type), type->num_fields() > 0, !arrow::is_primitive(type->id()));
     };
     const auto cheapest = std::ranges::min_element(schema->fields(), {}, cost);
     if (cheapest != schema->fields().end()) batches_->list(static_cast<int>(cheapest - schema->fields().begin()));

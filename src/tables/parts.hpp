@@ -25,7 +25,7 @@ T checked(arrow::Result<T> result) {
   return std::move(result).ValueUnsafe();
 }
 
-/// Arrow's default allocator holds on to what was freed, which no budget would see.
+/// For every Arrow call that takes a pool.
 arrow::MemoryPool* allocator();
 
 /// Tells the owners of cached things apart, which addresses do not once an owner is gone. Never 0.

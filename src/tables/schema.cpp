@@ -35,7 +35,8 @@ std::optional<io::Scalar> scalar_of(arrow::Type::type id) {
 
 int leaves_of(const std::shared_ptr<arrow::DataType>& type) {
   int leaves = 0;
-  for (const auto& field : storage_of(type)->fields()) leaves += leaves_of(field->type());
+  const auto storage = storage_of(type);
+  for (const auto& field : storage->fields()) leaves += leaves_of(field->type());
   return std::max(leaves, 1);
 }
 
@@ -61,7 +62,7 @@ void add_columns(const arrow::FieldVector& fields, const std::string& prefix, Pl
   place.path.push_back(0);
   for (const auto& field : fields) {
     place.type = field->type();
-    if (const auto& storage = storage_of(place.type); storage->id() == arrow::Type::STRUCT) {
+    if (const auto storage = storage_of(place.type); storage->id() == arrow::Type::STRUCT) {
       add_columns(storage->fields(), prefix + field->name() + ".", place, table, places);
     } else {
       table.columns.push_back(describe_column(prefix + field->name(), place));
@@ -74,7 +75,7 @@ void add_columns(const arrow::FieldVector& fields, const std::string& prefix, Pl
 
 }  // namespace
 
-const std::shared_ptr<arrow::DataType>& storage_of(const std::shared_ptr<arrow::DataType>& type) {
+std::shared_ptr<arrow::DataType> storage_of(const std::shared_ptr<arrow::DataType>& type) {
   return type->id() == arrow::Type::EXTENSION ? static_cast<const arrow::ExtensionType&>(*type).storage_type() : type;
 }
 

@@ -22,7 +22,7 @@ struct Place {
 std::vector<Place> describe_schema(const arrow::Schema& schema, Table& table);
 
 /// Of an extension type, such as a tensor. Any other type is its own.
-const std::shared_ptr<arrow::DataType>& storage_of(const std::shared_ptr<arrow::DataType>& type);
+std::shared_ptr<arrow::DataType> storage_of(const std::shared_ptr<arrow::DataType>& type);
 
 /// The size of the scalar as which such a number is read.
 int64_t bytes_as_read(const arrow::DataType& item);
