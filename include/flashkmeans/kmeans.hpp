@@ -103,6 +103,24 @@ struct Outputs {
   RowSink* sink = nullptr;      ///< Takes the place of `labels` and `distances`. Each rank's sink gets its own rows.
 };
 
+/// Takes lists of nearest centroids piece by piece, so that they need not fit in memory.
+class FLASHKMEANS_API NearestSink {
+ public:
+  virtual ~NearestSink() = default;
+  /// The lists of the rows from `first` on. Each row comes once, in any order, one call at a time.
+  virtual void write(int64_t first, std::span<const int32_t> centroids, std::span<const double> distances) = 0;
+};
+
+/// Asks for each row's nearest centroids and their squared distances, in order of distance and then of index.
+/// Give either both buffers, with room for `count` values a row, or the sink.
+struct Nearest {
+  int count = 0;  ///< Up to 256, and to the number of clusters. 0: no lists.
+  Location location = Location::host;
+  int32_t* centroids = nullptr;
+  double* distances = nullptr;
+  NearestSink* sink = nullptr;
+};
+
 struct Summary {
   double inertia = 0;
   int iterations = 0;
@@ -161,6 +179,10 @@ class FLASHKMEANS_API Plan {
   MemoryPlan memory_plan(const Rows& rows, const Options& options);
   MemoryPlan minibatch_memory_plan(const Rows& rows, const Options& options, const MiniBatch& method = {});
   void set_stream(void* stream);
+  /// Holds for all later calls, until it is set again. A fit then needs `Options::relabel`.
+  void set_nearest(const Nearest& nearest);
+  /// Whether a lower bound rules out centroids before they are scored. Like `Tuning`, it changes no result.
+  void set_search(Switch search);
 
  private:
   struct State;

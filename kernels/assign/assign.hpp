@@ -14,6 +14,12 @@ namespace flashkmeans::kernels {
 constexpr int32_t kUnsure = -2;
 constexpr int32_t kUnchanged = -1;
 
+/// All that a filter's threads know of a row's scores, at [(row * splits + split) * 4 + thread].
+struct ScoreGrids {
+  int4* columns = nullptr;  ///< Each column's minimum, in four words.
+  int4* keys = nullptr;     ///< The three least group minima, with the group's number in the low bits.
+};
+
 /// What the filter found, at [split * rows + row].
 struct FilterOutput {
   int32_t* picks = nullptr;
@@ -23,6 +29,7 @@ struct FilterOutput {
   /// Best and second score. If null, the filter has the last word and writes the row's bounds itself.
   float2* scores = nullptr;
   bool masks_groups = false;  ///< The candidates' groups are a mask as well.
+  ScoreGrids grids = {};      ///< If not null, the filter writes these and nothing else.
 };
 
 /// The decision to skip rows in one assignment, made on the device.
@@ -112,6 +119,25 @@ struct SettleArgs {
 };
 
 void settle(const Launch& launch, const SettleArgs& args);
+
+struct NearestArgs {
+  RowBlock rows;  ///< Of one problem.
+  RowStates states;
+  const BoundTerms* terms = nullptr;
+  const double* centroids = nullptr;
+  int32_t clusters = 0;
+  int32_t splits = 1;
+  int32_t split_centroids = 0;
+  int32_t group_mask = 0;
+  ScoreGrids grids;
+  int32_t count = 0;
+  int32_t* labels = nullptr;
+  int32_t* nearest = nullptr;
+  double* distances = nullptr;
+};
+
+/// In place of `settle`.
+void list_nearest(const Launch& launch, const NearestArgs& args);
 
 struct SkipArgs {
   RowBlock rows;  ///< As for the filter, and of one problem.

@@ -91,6 +91,7 @@ class ScoreGrid {
   /// Writes both rows' results. The whole warp calls it together.
   template <bool kGraded = false>
   __device__ __forceinline__ void publish(const FilterArgs& args, int32_t problem, int32_t split, OwnRow own) const {
+    if (args.out.grids.columns != nullptr) return write_out(args, split, own.index);
     const int thread = static_cast<int>(threadIdx.x) % 4;
     const bool odd = thread % 2 != 0;
     const int group_mask = args.group_mask;
@@ -163,6 +164,20 @@ class ScoreGrid {
     float runner_up_score;
     float rest_score;
   };
+
+  __device__ __forceinline__ void write_out(const FilterArgs& args, int32_t split, int32_t own_row) const {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int32_t row = __shfl_sync(kWholeWarp, own_row, r, 2);
+      if (row < 0) continue;
+      const int32_t at = (row * args.splits + split) * 4 + static_cast<int>(threadIdx.x) % 4;
+      args.out.grids.keys[at] = {keys_[r][0], keys_[r][1], keys_[r][2], 0};
+#pragma unroll
+      for (int i = 0; i < kColumns; i += 4)
+        args.out.grids.columns[4 * at + i / 4] = {columns_[r][i], columns_[r][i + 1], columns_[r][i + 2],
+                                                  columns_[r][i + 3]};
+    }
+  }
 
   __device__ __forceinline__ static int least(int a, int b) { return min(a, b); }
   __device__ __forceinline__ static int sum(int a, int b) { return a + b; }

@@ -8,7 +8,16 @@ namespace flashkmeans::kernels {
 inline dim3 filter_grid(const Launch& launch, const FilterArgs& args, int tile_rows, int per_multiprocessor) {
   const int64_t row_tiles = int64_t{ceil_div(args.rows.longest, tile_rows)} * args.rows.problems;
   const int64_t at_once = greater(1, launch.multiprocessors * per_multiprocessor / args.splits);
-  return {static_cast<unsigned>(lesser(row_tiles, at_once)), static_cast<unsigned>(args.splits)};
+  // Many splits do not divide the card evenly. More blocks than fit then keep it busy, wave after wave.
+  const auto turns = [&](int64_t blocks) {
+    return ceil_div<int64_t>(blocks * args.splits, launch.multiprocessors * per_multiprocessor) *
+           ceil_div(row_tiles, blocks);
+  };
+  int64_t best = lesser(row_tiles, at_once);
+  for (int64_t blocks = at_once + 1; args.splits > 8 && blocks <= lesser<int64_t>(row_tiles, 64); ++blocks) {
+    if (turns(blocks) * 33 < turns(best) * 32) best = blocks;
+  }
+  return {static_cast<unsigned>(best), static_cast<unsigned>(args.splits)};
 }
 
 /// The centroid tiles of this thread block. There are none if the launch has nothing to do.

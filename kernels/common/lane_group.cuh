@@ -109,6 +109,23 @@ __device__ __forceinline__ T lane_max(T value) {
   return across_lanes(value, kWarp, [](T a, T b) { return greater(a, b); });
 }
 
+/// Like those two, in one instruction where the card has it.
+__device__ __forceinline__ int warp_sum(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_add_sync(kWholeWarp, value);
+#else
+  return lane_sum(value);
+#endif
+}
+
+__device__ __forceinline__ int warp_max(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(kWholeWarp, value);
+#else
+  return lane_max(value);
+#endif
+}
+
 /// The least power of two that covers `items`, up to a warp.
 FK_PORTABLE int lanes_for(int items) { return lesser(kWarp, 1 << bit_length(items - 1)); }
 

@@ -40,7 +40,7 @@ DeviceChoice parse_device(const std::string& name) {
 
 /// The one GPU that holds all of a call's device memory, if it has any.
 std::optional<int> gpu_of_call(const Rows& rows, const MatrixView& centroids, const Options& options,
-                               const Outputs& outputs) {
+                               const Outputs& outputs, const Nearest& nearest) {
   std::optional<int> gpu;
   const auto add = [&](const void* memory, Location location, const char* name) {
     if (memory == nullptr || location != Location::device) return;
@@ -59,6 +59,8 @@ std::optional<int> gpu_of_call(const Rows& rows, const MatrixView& centroids, co
   for (const void* output : std::initializer_list<const void*>{outputs.centroids, outputs.counts, outputs.labels,
                                                                outputs.distances, outputs.order, outputs.offsets})
     add(output, outputs.location, "the outputs");
+  add(nearest.centroids, nearest.location, "the nearest centroids");
+  add(nearest.distances, nearest.location, "the nearest distances");
   return gpu;
 }
 
@@ -91,8 +93,14 @@ struct Plan::State {
     return *default_gpus;
   }
 
-  engine::Engine& engine_for(std::optional<int> holder) {
-    std::vector<int> wanted = choose_gpus(holder);
+  engine::Engine& engine_for(const Rows& rows, const MatrixView& centroids, const Options& options,
+                             const Outputs& outputs) {
+    engine::Engine& chosen = engine_on(choose_gpus(gpu_of_call(rows, centroids, options, outputs, settings.nearest)));
+    chosen.settings = settings;
+    return chosen;
+  }
+
+  engine::Engine& engine_on(std::vector<int> wanted) {
     if (engine && wanted == gpus) return *engine;
     std::vector<engine::BackendFactory> backends;
     backends.reserve(wanted.size());
@@ -107,12 +115,13 @@ struct Plan::State {
   Result& run(const Rows& rows, const MatrixView* centroids, const Options& options, const Outputs& outputs,
               const MiniBatch* minibatch = nullptr) {
     const auto choose = [&]() -> engine::Engine& {
-      return engine_for(gpu_of_call(rows, centroids != nullptr ? *centroids : options.start, options, outputs));
+      return engine_for(rows, centroids != nullptr ? *centroids : options.start, options, outputs);
     };
     return engine::before_meeting(resources.communicator, choose).run(rows, centroids, options, outputs, minibatch);
   }
 
   Resources resources;
+  engine::PlanSettings settings;
   DeviceChoice choice;
   std::optional<std::vector<int>> default_gpus;
   std::vector<int> gpus;
@@ -139,17 +148,21 @@ const Result& Plan::assign(const Rows& rows, const MatrixView& centroids, const 
 }
 
 MemoryPlan Plan::memory_plan(const Rows& rows, const Options& options) {
-  return state_->engine_for(gpu_of_call(rows, options.start, options, {})).memory_plan(rows, options);
+  return state_->engine_for(rows, options.start, options, {}).memory_plan(rows, options);
 }
 
 MemoryPlan Plan::minibatch_memory_plan(const Rows& rows, const Options& options, const MiniBatch& method) {
-  return state_->engine_for(gpu_of_call(rows, options.start, options, {})).memory_plan(rows, options, &method);
+  return state_->engine_for(rows, options.start, options, {}).memory_plan(rows, options, &method);
 }
 
 void Plan::set_stream(void* stream) {
   state_->resources.stream = stream;
   if (state_->engine) state_->engine->set_stream(stream);
 }
+
+void Plan::set_nearest(const Nearest& nearest) { state_->settings.nearest = nearest; }
+
+void Plan::set_search(Switch search) { state_->settings.search = search; }
 
 // The plan ends here, so its result can be moved rather than copied.
 Result fit(const Rows& rows, const Options& options, const Resources& resources, const Outputs& outputs) {

@@ -1,4 +1,4 @@
-flashkmeans_part(cpu backend.cpp filter.cpp isa_portable.cpp minibatch_ops.cpp ops.cpp seeding.cpp sum_writer.cpp)
+flashkmeans_part(cpu backend.cpp filter.cpp isa_portable.cpp minibatch_ops.cpp nearest.cpp ops.cpp seeding.cpp sum_writer.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   target_sources(flashkmeans_cpu PRIVATE isa_avx2.cpp isa_avx512.cpp)
 endif()

@@ -26,6 +26,12 @@ struct Bound {
     return best + epsilon * centroid_length * (2 * row_length + centroid_length) + rho * row_length * row_length +
            underflow;
   }
+
+  /// No centroid that scores above this is as near as `distance`, to a row that lies `to_centre` from the centre.
+  [[nodiscard]] float limit(double distance, double to_centre, float row_length) const {
+    const double score = (distance - to_centre) * scale * scale / 2;
+    return row_length <= kLongestRow ? static_cast<float>(threshold(score, row_length, 0)) : HUGE_VALF;
+  }
 };
 
 inline Bound make_bound(int dims, int scale_exponent) {

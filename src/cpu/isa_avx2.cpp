@@ -24,6 +24,9 @@ struct Avx2 {
   static Doubles fma(Doubles a, Doubles b, Doubles c) { return _mm256_fmadd_pd(a, b, c); }
   static Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
   static Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+  static bool all(decltype(Floats{} < Floats{}) mask) {
+    return _mm256_movemask_ps(reinterpret_cast<Floats>(mask)) == 0xff;
+  }
   static Doubles from_halves(const Half* values) { return _mm256_cvtps_pd(_mm_cvtph_ps(_mm_loadu_si64(values))); }
 };
 

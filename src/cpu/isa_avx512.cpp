@@ -26,6 +26,9 @@ struct Avx512 {
   // With a full mask these are the plain instructions, whose own intrinsics trip a false warning in GCC 12.
   static Floats min(Floats a, Floats b) { return _mm512_maskz_min_ps(0xffff, a, b); }
   static Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(0xffff, a, b); }
+  static bool all(decltype(Floats{} < Floats{}) mask) {
+    return _mm512_cmpeq_epi32_mask(reinterpret_cast<__m512i>(mask), __m512i{}) == 0;
+  }
   static Doubles from_halves(const Half* values) {
     return _mm512_maskz_cvtps_pd(0xff, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(values))));
   }

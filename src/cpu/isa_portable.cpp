@@ -12,6 +12,8 @@ struct Portable {
   using Floats [[gnu::vector_size(16)]] = float;
   using Doubles [[gnu::vector_size(16)]] = double;
 
+  static bool all(decltype(Floats{} < Floats{}) mask) { return (mask[0] & mask[1] & mask[2] & mask[3]) != 0; }
+
 #ifdef __aarch64__
   static constexpr const char* kName = "neon";
   static constexpr int kRowVectors = 4;

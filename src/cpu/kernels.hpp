@@ -98,6 +98,11 @@ struct Kernels {
   void (*pack)(const LabelJob& job);
   /// For each row of a tile, sets bit c of `hits` unless centroid c of the panel scores above the row's limit.
   void (*screen)(const float* tile, const float* panel, int dims, const float* limits, int32_t* hits);
+  /// Screens panels from `first` up to `end`, and returns the first with any hit, or `end`.
+  int64_t (*sweep)(const float* tile, const float* panels, int dims, int64_t first, int64_t end, const float* limits,
+                   int32_t* hits);
+  /// Writes the scores of a tile's rows for each centroid of the panel, laid out as a tile's steps are.
+  void (*multiply)(const float* tile, const float* panel, int dims, float* scores);
   void (*score_codes)(const CodeJob& job);
 
   void load_row(const RowBlock& rows, int32_t problem, int32_t row, double* out) const {

@@ -6,6 +6,7 @@
 
 #include "cpu/filter.hpp"
 #include "cpu/minibatch_ops.hpp"
+#include "cpu/nearest.hpp"
 #include "cpu/parallel.hpp"
 #include "cpu/seeding.hpp"
 #include "cpu/sum_writer.hpp"
@@ -46,7 +47,8 @@ class CpuOps final : public engine::Ops {
     const int64_t products_per_row = (int64_t{shape.clusters} + 128) * (shape.dims + 8);
     const int64_t rows_per_thread = round_up<int64_t>(kProductsPerThread / products_per_row + 1, kernels_.tile_rows);
     return {.workspace = Workspace(kernels_, shape, pool_.size(), nullptr).bytes(),
-            .best_block_rows = static_cast<int32_t>(std::min(kMostRows, rows_per_thread * pool_.size()))};
+            .best_block_rows =
+                static_cast<int32_t>(std::min(kMostRows / std::max(1, shape.nearest), rows_per_thread * pool_.size()))};
   }
 
   void begin(const Model& model, const RowBlock& rows) override {
@@ -165,6 +167,22 @@ class CpuOps final : public engine::Ops {
           }
         }
         std::copy_n(labels.begin(), end - first, block.labels + first);
+      });
+    });
+  }
+
+  void list_nearest(const Model& model, const Block& block, int32_t* centroids, double* distances) override {
+    const Workspace space = workspace(model);
+    const int32_t count = model.shape.nearest;
+    const int64_t even_share = round_up(block.rows.rows / (4 * space.slots()) + 1, kernels_.tile_rows);
+    SpanQueue queue(block.rows.rows, std::min<int64_t>(space.label_rows(), even_share));
+    pool_.run(std::min<int64_t>(space.slots(), queue.spans()), [&](int64_t slot, int /*worker*/) {
+      const Scratch scratch = space.scratch(slot);
+      queue.drain_rows(block.rows, [&](int32_t /*problem*/, int32_t first, int32_t end) {
+        cpu::list_nearest(kernels_,
+                          {&block.rows, 0, first, end - first, space.filter(model.centroids, 0), block.labels + first,
+                           scratch.row, scratch.tiles, scratch.staging},
+                          count, centroids + int64_t{first} * count, distances + int64_t{first} * count);
       });
     });
   }

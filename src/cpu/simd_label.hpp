@@ -26,6 +26,8 @@ class SimdLabeller {
             .label = label,
             .pack = pack_all,
             .screen = screen,
+            .sweep = sweep,
+            .multiply = multiply,
             .score_codes = SimdCodes<Isa>::score};
   }
 
@@ -175,6 +177,36 @@ class SimdLabeller {
   static void screen(const float* tile, const float* panel, int dims, const float* limits, int32_t* hits) {
     Scores scores;
     score(tile, panel, dims, scores);
+    list_hits(scores, limits, hits);
+  }
+
+  static int64_t sweep(const float* tile, const float* panels, int dims, int64_t first, int64_t end,
+                       const float* limits, int32_t* hits) {
+    for (; first < end; ++first) {
+      Scores scores;
+      score(tile, panels + first * panel_values(dims), dims, scores);
+      Ints above = ~Ints{};
+#pragma GCC unroll 4
+      for (int v = 0; v < kRowVectors; ++v) {
+        Floats least = scores[0][v];
+#pragma GCC unroll 16
+        for (int c = 1; c < kPanel; ++c) least = Isa::min(least, scores[c][v]);
+        above &= least > Rows::template load<Floats>(limits + v * kWidth);
+      }
+      if (Isa::all(above)) continue;
+      list_hits(scores, limits, hits);
+      break;
+    }
+    return first;
+  }
+
+  static void multiply(const float* tile, const float* panel, int dims, float* out) {
+    Scores scores;
+    score(tile, panel, dims, scores);
+    __builtin_memcpy(out, scores, sizeof(scores));
+  }
+
+  [[gnu::always_inline]] static void list_hits(const Scores& scores, const float* limits, int32_t* hits) {
 #pragma GCC unroll 4
     for (int v = 0; v < kRowVectors; ++v) {
       const auto limit = Rows::template load<Floats>(limits + v * kWidth);

@@ -58,10 +58,7 @@ class TrialScreen {
       const float* lengths = tile + int64_t{rows_.dims} * kernels_.tile_rows;
       std::array<float, kMassFanOut> limits{};
       for (int lane = 0; lane < lanes; ++lane) {
-        const double score =
-            (nearest[done + lane] - centre_distances_[first + done + lane]) * bound.scale * bound.scale / 2;
-        limits[lane] =
-            lengths[lane] <= kLongestRow ? static_cast<float>(bound.threshold(score, lengths[lane], 0)) : HUGE_VALF;
+        limits[lane] = bound.limit(nearest[done + lane], centre_distances_[first + done + lane], lengths[lane]);
         open_trials[done + lane] = 0;
       }
       for (int64_t panel = 0; panel < panels; ++panel) {

@@ -58,6 +58,18 @@ class ModelSteps {
     if (sorts) accumulate(block, visit, moves);
   }
 
+  void list_nearest(const Block& block, int32_t* centroids, double* distances) const {
+    kernels::FilterArgs args =
+        filter_args(block, space_.tiles, tiling_.problem_tiles, choose_split_tiles(shape_, tiling_, card_, block.rows));
+    args.out = space_.filtered;
+    filter(args);
+    kernels::Launch listing = launch_;
+    listing.starts_early = false;  // It would inherit the filter's small L1 cache.
+    kernels::list_nearest(listing, {block.rows, args.states, args.terms, model_.centroids, shape_.clusters, args.splits,
+                                    args.split_tiles * tiling_.format.centroids, args.group_mask, args.out.grids,
+                                    shape_.nearest, block.labels, centroids, distances});
+  }
+
   void finalize(const engine::UpdateRule& rule, const int64_t* sums) const {
     kernels::finalize(launch_,
                       {rule.layout, sums, model_.centroids, model_.origins, shape_.metric != Metric::l2, rule.frozen,
@@ -247,6 +259,11 @@ class CudaOps final : public engine::Ops {
   void assign(const Model& model, const Block& block, Visit visit, const SumLayout& layout, int64_t* sums) override {
     if (block.rows.rows > 0) ModelSteps(device_, model).assign(block, visit, layout, sums);
     launched("assigning rows");
+  }
+
+  void list_nearest(const Model& model, const Block& block, int32_t* centroids, double* distances) override {
+    ModelSteps(device_, model).list_nearest(block, centroids, distances);
+    launched("listing the nearest centroids");
   }
 
   void finalize(const Model& model, const engine::UpdateRule& rule, const int64_t* sums) override {

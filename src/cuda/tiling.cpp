@@ -36,8 +36,8 @@ Filter choose_filter(const engine::Shape& shape, const Card& card) {
                 "the wgmma kernel needs a Hopper GPU (compute capability 9.0) and a build for sm_90a");
   }
   if (tuning.kernel == Kernel::automatic && tuning.skipping != Switch::on && tuning.centroid_splits <= 1 &&
-      shape.dims <= kernels::kFewGroupDims && few_tiles(shape) <= kernels::kFewGroups &&
-      few_tiles(shape) * few_depth(shape) <= kernels::kFewGroupDims) {
+      shape.nearest == 0 && shape.search != Switch::on && shape.dims <= kernels::kFewGroupDims &&
+      few_tiles(shape) <= kernels::kFewGroups && few_tiles(shape) * few_depth(shape) <= kernels::kFewGroupDims) {
     return Filter::few;
   }
   if (tuning.kernel == Kernel::mma_k8) return Filter::mma_k8;
@@ -60,7 +60,7 @@ Tiling choose_tiling(const engine::Shape& shape, const Card& card) {
   } else if (tiling.filter == Filter::wide) {
     tiling.format = {kernels::kWideCentroids, round_up(shape.dims, kernels::kWideSlab), true};
     tiling.tile_rows = kernels::kWideRows;
-    tiling.has_allowances = shape.dims > kUngradedDims;
+    tiling.has_allowances = shape.dims > kUngradedDims && shape.nearest == 0;
   } else {
     tiling.format = {kernels::kGroupCentroids,
                      tiling.filter == Filter::few ? few_depth(shape) : round_up(shape.dims, 32), false};
@@ -68,8 +68,11 @@ Tiling choose_tiling(const engine::Shape& shape, const Card& card) {
   }
   tiling.problem_tiles =
       tiling.filter == Filter::few ? few_tiles(shape) : ceil_div(shape.clusters, tiling.format.centroids);
-  tiling.least_splits = std::max(ceil_div(tiling.problem_tiles, most_split_tiles(tiling)),
-                                 std::min(shape.tuning.centroid_splits, tiling.problem_tiles));
+  // A thread can name two groups in each split, so there should seldom be three of a row's nearest centroids.
+  const int32_t wanted_splits =
+      shape.tuning.centroid_splits > 0 ? shape.tuning.centroid_splits : (3 * shape.nearest + 2) / 4;
+  tiling.least_splits =
+      std::max(ceil_div(tiling.problem_tiles, most_split_tiles(tiling)), std::min(wanted_splits, tiling.problem_tiles));
   tiling.accumulation = kernels::accumulation_error(ceil_div(tiling.format.depth, 16),
                                                     tiling.format.for_wgmma ? kHopperUnits : kAnyCardUnits);
   tiling.in_place = shape.type == DType::f16 && shape.aligned && shape.dims % 8 == 0 && shape.metric != Metric::cosine;
@@ -81,10 +84,11 @@ Tiling choose_tiling(const engine::Shape& shape, const Card& card) {
     tiling.most_movers =
         std::min(ceil_div(tiling.problem_tiles, 2), most_split_tiles(tiling)) * tiling.format.centroids;
   }
-  tiling.finds_twins = work >= kLargeWork || tiling.most_movers > 0;
+  tiling.finds_twins = shape.nearest == 0 && (work >= kLargeWork || tiling.most_movers > 0);
   tiling.finalize_packs = !tiling.finds_twins && !tiling.has_allowances;
   // Where there are few rows or dimensions, a second round costs more than the halved reading saves.
-  tiling.settles_in_float = shape.dims > 16 && (shape.rows * shape.dims >= kManyValues || tiling.most_movers > 0);
+  tiling.settles_in_float =
+      shape.nearest == 0 && shape.dims > 16 && (shape.rows * shape.dims >= kManyValues || tiling.most_movers > 0);
   tiling.pairs_changes =
       shape.problems == 1 && int64_t{shape.clusters} * shape.clusters <=
                                  std::min<int64_t>(kernels::ChangeKeys::kFew, shape.block_rows / kRowsForAPair);
@@ -98,7 +102,7 @@ int64_t output_slots(const engine::Shape& shape, const Tiling& tiling) {
 
 int32_t choose_split_tiles(const engine::Shape& shape, const Tiling& tiling, const Card& card, const RowBlock& rows) {
   int32_t best = ceil_div(tiling.problem_tiles, tiling.least_splits);
-  if (shape.tuning.centroid_splits > 0 || tiling.filter == Filter::few) return best;
+  if (shape.tuning.centroid_splits > 0 || shape.nearest > 0 || tiling.filter == Filter::few) return best;
 
   // More splits fill the last wave of thread blocks. Starting on a tile of rows costs about two tiles of centroids.
   const int64_t row_tiles = int64_t{ceil_div(rows.longest, tiling.tile_rows)} * rows.problems;
@@ -119,6 +123,11 @@ int32_t best_block_rows(const engine::Shape& shape, const Tiling& tiling) {
   constexpr int64_t kFewest = 1 << 15;
   constexpr int64_t kMost = 1 << 26;
   const auto by_time = static_cast<int64_t>(kBlockWork / shape.clusters / std::max(tiling.format.depth, 64));
+  if (shape.nearest > 0) {
+    constexpr int64_t kMostBytes = 1 << 28;
+    const int64_t row_bytes = int64_t{tiling.least_splits} * 4 * 5 * sizeof(int4) + 12 * shape.nearest + 2 * shape.dims;
+    return static_cast<int32_t>(std::max<int64_t>(tiling.tile_rows, std::min(by_time, kMostBytes / row_bytes)));
+  }
   // Each split needs scratch for every row of a block, so split problems take several blocks.
   const int64_t by_scratch = tiling.least_splits == 1 ? kMost : shape.rows * 3 / (4 * int64_t{tiling.least_splits});
   return static_cast<int32_t>(std::max(kFewest, std::min({by_time, by_scratch, kMost / tiling.least_splits})));

@@ -41,10 +41,15 @@ Workspace::Workspace(const engine::Shape& shape, const Tiling& tiling, void* mem
     mover_tiles = arena.take<std::byte>(int64_t{tiling.most_movers / tiling.format.centroids} * tiling.format.bytes());
     list = arena.take<int32_t>(shape.block_rows);
   }
-  filtered.picks = arena.take<int32_t>(slots);
-  filtered.candidates = arena.take<uint32_t>(4 * slots + 2);
-  filtered.masks_groups = tiling.filter == Filter::few;
-  filtered.scores = arena.take<float2>(tiling.least_splits > 1 ? slots : lesser(slots, kSlotsToFillTheCard));
+  if (shape.nearest > 0) {
+    const int64_t threads = int64_t{shape.block_rows} * tiling.least_splits * 4;
+    filtered.grids = {arena.take<int4>(4 * threads), arena.take<int4>(threads)};
+  } else {
+    filtered.picks = arena.take<int32_t>(slots);
+    filtered.candidates = arena.take<uint32_t>(4 * slots + 2);
+    filtered.masks_groups = tiling.filter == Filter::few;
+    filtered.scores = arena.take<float2>(tiling.least_splits > 1 ? slots : lesser(slots, kSlotsToFillTheCard));
+  }
   bytes = arena.used();
 }
 

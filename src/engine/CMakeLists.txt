@@ -5,7 +5,7 @@ flashkmeans_part(engine
   memory/budgets.cpp memory/host_memory.cpp memory/plan.cpp memory/pool.cpp
   rows/gather.cpp rows/prefetcher.cpp rows/reader_pool.cpp rows/result_downloads.cpp rows/row_input.cpp
   rows/row_store.cpp rows/sampled_rows.cpp rows/top_rows.cpp
-  stages/device_model.cpp stages/grouping.cpp stages/labelling.cpp stages/survey.cpp
+  stages/device_model.cpp stages/grouping.cpp stages/labelling.cpp stages/nearest.cpp stages/survey.cpp
   stages/lloyd/lloyd.cpp stages/lloyd/refill.cpp
   stages/minibatch/batch_reader.cpp stages/minibatch/centroid_index.cpp stages/minibatch/empty_clusters.cpp
   stages/minibatch/calibration.cpp stages/minibatch/schedule.cpp stages/minibatch/trainer.cpp

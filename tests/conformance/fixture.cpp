@@ -33,6 +33,8 @@ struct Answer {
   std::vector<int> converged;
   std::vector<int64_t> refilled;
   std::vector<double> history;
+  std::vector<int32_t> nearest;
+  std::vector<double> nearest_distances;
 
   void add(const Labelling& labelling, bool with_distances) {
     append(labels, labelling.labels);
@@ -57,8 +59,16 @@ struct Answer {
 
 struct Expectation {
   Answer assigned;
+  Answer listed;
   Answer fitted;
 };
+
+/// It varies from case to case, and is seldom long.
+int list_length(const Problem& problem) {
+  constexpr std::array kLengths = {2, 10, 1, 3, 5, 2, 40, 256};
+  const int64_t choice = (problem.rows.rows + problem.rows.dims + problem.start.rows) % std::ssize(kLengths);
+  return static_cast<int>(std::min<int64_t>(kLengths[choice], problem.start.rows));
+}
 
 Expectation consult_oracle(const std::vector<Problem>& problems) {
   Expectation want;
@@ -68,6 +78,14 @@ Expectation consult_oracle(const std::vector<Problem>& problems) {
     want.fitted.add(solution.last, problem.relabel);
     want.fitted.add(solution.history, static_cast<int>(solution.history.size()), solution.converged);
     append(want.fitted.centroids, solution.centroids.values);
+  }
+  want.listed = want.assigned;
+  for (const Problem& problem : problems) {
+    const Lists lists = oracle_nearest(problem.metric == Metric::cosine ? unit_rows(problem.rows) : problem.rows,
+                                       problem.metric == Metric::l2 ? problem.start : unit_rows(problem.start),
+                                       list_length(problems.front()));
+    append(want.listed.nearest, lists.centroids);
+    append(want.listed.nearest_distances, lists.distances);
   }
   return want;
 }
@@ -129,6 +147,9 @@ std::string differences(const char* call, const Answer& got, const Answer& want,
   compare(out, "centroids", got.centroids, want.centroids, dims);
   compare(out, "labels", got.labels, want.labels);
   compare(out, "distances", got.distances, want.distances);
+  const size_t length = std::max<size_t>(1, want.nearest.size() / std::max<size_t>(1, want.labels.size()));
+  compare(out, "nearest", got.nearest, want.nearest, length);
+  compare(out, "nearest distances", got.nearest_distances, want.nearest_distances, length);
   if (out.view().empty()) {  // These follow from the above.
     compare(out, "counts", got.counts, want.counts);
     compare(out, "inertia", got.inertia, want.inertia);
@@ -226,7 +247,11 @@ void Conformance::SetUp() {
   }
 }
 
-Plan& Conformance::plan() { return plans().try_emplace(GetParam().name, GetParam().resources).first->second; }
+Plan& Conformance::plan() {
+  Plan& own = plans().try_emplace(GetParam().name, GetParam().resources).first->second;
+  own.set_search(GetParam().search);
+  return own;
+}
 
 void Conformance::report(const std::string& what, const std::vector<Problem>& problems, const std::string& faults) {
   if (faults.empty()) return;
@@ -250,10 +275,18 @@ void Conformance::check_on(Plan& own_plan, const std::string& what, const std::v
   const Matrix& start = problems.front().start;
   std::string faults;
   try {
-    const Answer assigned = ask(problems, start.rows, [&](const Outputs& outputs) -> const Result& {
+    const auto assign = [&](const Outputs& outputs) -> const Result& {
       return own_plan.assign(rows, options.start, {.metric = options.metric, .weights = options.weights}, outputs);
-    });
-    faults = differences("assign", assigned, want.assigned, start.dims);
+    };
+    faults = differences("assign", ask(problems, start.rows, assign), want.assigned, start.dims);
+    std::vector<int32_t> nearest(want.listed.nearest.size() + 1, -1);
+    std::vector<double> distances(nearest.size(), -1);
+    own_plan.set_nearest({list_length(problems.front()), Location::host, nearest.data(), distances.data()});
+    Answer listed = ask(problems, start.rows, assign);
+    own_plan.set_nearest({});
+    listed.nearest.assign(nearest.begin(), nearest.end() - 1);
+    listed.nearest_distances.assign(distances.begin(), distances.end() - 1);
+    faults += differences("assign with lists", listed, want.listed, start.dims);
     if (faults.empty() && start.rows <= problems.front().rows.rows) {
       const Answer fitted = ask(problems, start.rows, [&](const Outputs& outputs) -> const Result& {
         return own_plan.fit(rows, options, outputs);
@@ -262,6 +295,7 @@ void Conformance::check_on(Plan& own_plan, const std::string& what, const std::v
     }
   } catch (const Error& error) {
     faults = std::string("threw: ") + error.what();
+    own_plan.set_nearest({});
   }
   report(what, problems, faults);
 }

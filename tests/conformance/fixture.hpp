@@ -19,6 +19,7 @@ struct Backend {
   std::string name;
   Resources resources;
   Delivery delivery = Delivery::host;
+  Switch search = Switch::automatic;
 };
 
 inline void PrintTo(const Backend& backend, std::ostream* out) { *out << backend.name; }
@@ -63,7 +64,8 @@ class Conformance : public testing::TestWithParam<Backend> {
   /// One for each back end, shared by all tests.
   static Plan& plan();
 
-  /// Checks `assign` with the starting centroids, then `fit`. The problems must share their options.
+  /// Checks `assign` with the starting centroids, alone and with lists of the nearest, then `fit`. The problems must
+  /// share their options.
   void check(const std::string& what, const std::vector<Problem>& problems, Layout layout = Layout::dense);
   void check(const std::string& what, const Problem& problem) { check(what, std::vector{problem}); }
   void check_on(Plan& own_plan, const std::string& what, const std::vector<Problem>& problems, const Rows& rows);

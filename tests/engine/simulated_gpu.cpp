@@ -242,6 +242,13 @@ class SimulatedOps final : public Ops, public MiniBatchOps {
     });
   }
 
+  void list_nearest(const Model& model, const Block& block, int32_t* centroids, double* distances) override {
+    defer(model, block, {centroids, distances}, [=, this] {
+      gpu_.require(models_.at(model.workspace).prepared[0] == hash_centroids(model, 0), "centroids were not prepared");
+      ops_.list_nearest(model, block, centroids, distances);
+    });
+  }
+
   void finalize(const Model& model, const UpdateRule& rule, const int64_t* sums) override {
     defer({model.status, rule.history, sums}, [=, this] {
       const std::vector<RunStatus> before(model.status, model.status + model.shape.problems);

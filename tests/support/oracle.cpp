@@ -171,6 +171,20 @@ Labelling oracle_assign(const Matrix& rows, const Matrix& centroids, const std::
   return found;
 }
 
+Lists oracle_nearest(const Matrix& rows, const Matrix& centroids, int count) {
+  Lists lists;
+  std::vector<std::pair<double, int32_t>> all(centroids.rows);
+  for (int64_t row = 0; row < rows.rows; ++row) {
+    for (int32_t k = 0; k < centroids.rows; ++k) all[k] = {oracle_distance(rows[row], centroids[k], rows.dims), k};
+    std::partial_sort(all.begin(), all.begin() + count, all.end());
+    for (int place = 0; place < count; ++place) {
+      lists.distances.push_back(all[place].first);
+      lists.centroids.push_back(all[place].second);
+    }
+  }
+  return lists;
+}
+
 Solution oracle_fit(const Problem& problem) {
   const Matrix rows = problem.metric == Metric::cosine ? unit_rows(problem.rows) : problem.rows;
   const double threshold = problem.tol > 0 ? problem.tol * mean_variance(rows) : 0;

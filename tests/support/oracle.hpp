@@ -29,6 +29,11 @@ struct Labelling {
   double inertia = 0;
 };
 
+struct Lists {
+  std::vector<int32_t> centroids;
+  std::vector<double> distances;
+};
+
 struct Solution {
   Labelling first;  ///< By the starting centroids.
   Labelling last;   ///< By the final ones, or without `relabel` by those before them.
@@ -40,6 +45,7 @@ struct Solution {
 double oracle_distance(const double* a, const double* b, int64_t dims);
 Matrix unit_rows(Matrix matrix);
 Labelling oracle_assign(const Matrix& rows, const Matrix& centroids, const std::vector<double>& weights = {});
+Lists oracle_nearest(const Matrix& rows, const Matrix& centroids, int count);
 Solution oracle_fit(const Problem& problem);
 /// What asks the library for the same. It refers to the problem's start and weights.
 Options options_of(const Problem& problem);

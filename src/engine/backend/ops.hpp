@@ -16,6 +16,8 @@ namespace flashkmeans::engine {
 
 class MiniBatchOps;
 
+constexpr int32_t kMostNearest = 256;
+
 struct Shape {
   DType type = DType::f32;
   int32_t dims = 0;
@@ -28,6 +30,8 @@ struct Shape {
   bool aligned = false;
   bool iterates = true;  ///< False if each row is assigned only once, and nothing is summed.
   Tuning tuning = {};
+  Switch search = Switch::off;
+  int32_t nearest = 0;  ///< If not 0, the model is of one problem and serves only `list_nearest`, with this many.
 };
 
 /// Device memory that a back end needs, beyond what `Model` and `Block` name.
@@ -100,6 +104,10 @@ class Ops {
   /// Labels the block. With `sums`, a first visit adds every row to its cluster, and a later one moves the rows whose
   /// label changed and adds their number to the change counter.
   virtual void assign(const Model& model, const Block& block, Visit visit, const SumLayout& layout, int64_t* sums) = 0;
+
+  /// Writes each row's `shape.nearest` nearest centroids and their distances, by distance and then by index.
+  /// The first is also the row's label.
+  virtual void list_nearest(const Model& model, const Block& block, int32_t* centroids, double* distances) = 0;
 
   /// Moves each unfrozen cluster that is not empty to its mean, `round_exact(sum) / mass`, scaled to unit length
   /// unless the metric is l2. Then calls `close_iteration`. Empty clusters add 0 to the record. Needs `status`.

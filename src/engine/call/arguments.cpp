@@ -130,6 +130,26 @@ Options options_for(const Options& options, const MiniBatch& minibatch) {
   return own;
 }
 
+void add_settings(Call& call, const PlanSettings& settings) {
+  check_enum(settings.search, Switch::off, "search");
+  call.search = call.labels ? settings.search : Switch::off;
+  call.nearest = settings.nearest.count;
+  if (call.nearest < 0 || call.nearest > kMostNearest)
+    refuse("1 to " + to_string(kMostNearest) + " nearest centroids can be listed, not " + to_string(call.nearest));
+  if (call.nearest > call.clusters)
+    refuse("the " + to_string(call.nearest) + " nearest centroids are asked for, but there are only " +
+           to_string(call.clusters) + " clusters");
+  if (call.nearest > 0 && call.trains && !call.options->relabel)
+    refuse("the nearest centroids are found in the last pass, so they need relabel");
+}
+
+void check_outputs(const Nearest& nearest) {
+  check_enum(nearest.location, Location::device, "the location of the nearest centroids");
+  const bool buffered = nearest.sink == nullptr;
+  if (nearest.count > 0 && ((nearest.centroids != nullptr) != buffered || (nearest.distances != nullptr) != buffered))
+    refuse("the nearest centroids need either both of their buffers or a sink");
+}
+
 void check_outputs(const Outputs& outputs) {
   check_enum(outputs.location, Location::device, "the outputs' location");
   if ((outputs.order == nullptr) != (outputs.offsets == nullptr)) refuse("order and offsets must be given together");

@@ -6,6 +6,12 @@ namespace flashkmeans::engine {
 
 constexpr int64_t kMaxClusters = int64_t{1} << 24;
 
+/// What a plan has been told, beyond the arguments of a call.
+struct PlanSettings {
+  Nearest nearest;
+  Switch search = Switch::automatic;
+};
+
 /// A call whose arguments have been checked: the task of all rows, before it is divided.
 struct Call : Task {
   bool trains = true;
@@ -18,7 +24,9 @@ struct Call : Task {
 Call check_call(const Rows& rows, const MatrixView* centroids, const Options& options, const MiniBatch* minibatch);
 /// The options as the stages read them: the points of the curve count as iterations.
 Options options_for(const Options& options, const MiniBatch& minibatch);
+void add_settings(Call& call, const PlanSettings& settings);
 void check_outputs(const Outputs& outputs);
+void check_outputs(const Nearest& nearest);
 void check_resources(const Resources& resources);
 
 }  // namespace flashkmeans::engine

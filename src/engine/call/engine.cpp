@@ -86,12 +86,14 @@ Engine::Engine(Resources resources, const std::vector<BackendFactory>& backends)
 Call Engine::prepare(const Rows& rows, const MatrixView* centroids, const Options& options, const Outputs& outputs,
                      const MiniBatch* minibatch) {
   Call call = check_call(rows, centroids, options, minibatch);
+  add_settings(call, settings);
   call.tuning = resources_.tuning;
   call.rows_are_local = resources_.rows_are_local;
   call.fills_result = outputs.centroids == nullptr && (call.trains || !call.start.on_device());
   check_outputs(outputs);
   const bool uses_gpu_memory = call.rows.on_device() || call.weights.on_device() || call.start.on_device() ||
-                               outputs.location == Location::device;
+                               outputs.location == Location::device ||
+                               (call.nearest > 0 && settings.nearest.location == Location::device);
   if (uses_gpu_memory && !devices_[0]->backend.device->reaches(Location::device))
     refuse("an input or output is in GPU memory, but the device is the CPU");
   return call;
@@ -124,6 +126,11 @@ void Engine::aim(Call& call, const Outputs& outputs) {
                   .sink_wants_distances = has_sink && outputs.sink->wants_distances(),
                   .sink_turn = &sink_turn_,
                   .summaries = result_.problems.data()};
+  if (call.nearest == 0) return;
+  const Nearest& nearest = settings.nearest;
+  check_outputs(nearest);
+  const bool at_hand = nearest.sink == nullptr && device.reaches(nearest.location);
+  call.targets.nearest = {{nearest.centroids, at_hand}, {nearest.distances, at_hand}, nearest.sink};
 }
 
 DeviceReport Engine::serve(int member, ThreadGroup* group, const Call& call) {

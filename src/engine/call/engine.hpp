@@ -19,6 +19,8 @@ class Engine {
   MemoryPlan memory_plan(const Rows& rows, const Options& options, const MiniBatch* minibatch = nullptr);
   void set_stream(void* stream) { resources_.stream = stream; }
 
+  PlanSettings settings;
+
  private:
   Call prepare(const Rows& rows, const MatrixView* centroids, const Options& options, const Outputs& outputs,
                const MiniBatch* minibatch);

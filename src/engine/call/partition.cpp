@@ -22,7 +22,8 @@ uint64_t hash_of(const Call& call) {
   add(call.trains, call.rows_are_local, call.rows.dims(), call.rows.type(), call.rows.problems(), call.clusters,
       call.given, options.metric);
   if (!call.rows_are_local)
-    add(call.rows.rows(), call.targets.labels.data != nullptr, call.targets.distances.data != nullptr);
+    add(call.rows.rows(), call.targets.labels.data != nullptr, call.targets.distances.data != nullptr,
+        call.targets.nearest.centroids ? call.nearest : 0);
   if (!call.trains) return hash;
   add(options.init, options.frozen, options.max_iter, bits_as<uint64_t>(options.tol), options.seed, options.n_init,
       options.empty, options.sample, options.relabel, !options.relabel && call.targets.want_distances());
@@ -120,6 +121,8 @@ Task Partition::task_for(Range problems, Range rows) {
   targets.counts = targets.counts.from(problems.first * task.clusters);
   targets.labels = targets.labels.from(rows.first);
   targets.distances = targets.distances.from(rows.first);
+  targets.nearest.centroids = targets.nearest.centroids.from(rows.first * task.nearest);
+  targets.nearest.distances = targets.nearest.distances.from(rows.first * task.nearest);
   targets.order = groups_on_device_ ? targets.order.from(rows.first) : Target<int64_t>{};
   targets.offsets = targets.offsets.from(problems.first * (task.clusters + 1));
   if (targets.summaries != nullptr) targets.summaries += problems.first;
@@ -158,14 +161,14 @@ Task Partition::whole(Range problems) {
 }
 
 template <class T>
-void Partition::complete(const Executor& exec, T* all, const Task& task) {
-  constexpr int64_t kRowsAtOnce = kSharedBytes / sizeof(int64_t);
-  std::vector<int64_t> words(kRowsAtOnce);
+void Partition::complete(const Executor& exec, T* all, const Task& task, int64_t width) {
+  constexpr int64_t kAtOnce = kSharedBytes / sizeof(int64_t);
+  std::vector<int64_t> words(kAtOnce);
   T* stage = reinterpret_cast<T*>(words.data());
-  for (int64_t first = 0; first < task.longest; first += kRowsAtOnce) {
-    const int64_t end = std::min(first + kRowsAtOnce, task.longest);
-    const int64_t own_first = std::clamp(task.first_row, first, end);
-    const int64_t own_end = std::clamp(task.first_row + task.rows.rows(), first, end);
+  for (int64_t first = 0; first < task.longest * width; first += kAtOnce) {
+    const int64_t end = std::min(first + kAtOnce, task.longest * width);
+    const int64_t own_first = std::clamp(task.first_row * width, first, end);
+    const int64_t own_end = std::clamp((task.first_row + task.rows.rows()) * width, first, end);
     std::fill(words.begin(), words.end(), 0);
     exec.copy_now(stage + (own_first - first), all + own_first, own_end - own_first);
     comm_.sum(std::span(words).first(ceil_div((end - first) * sizeof(T), sizeof(int64_t))));
@@ -176,8 +179,12 @@ void Partition::complete(const Executor& exec, T* all, const Task& task) {
 void Partition::share_outputs(const Executor& exec, int64_t problem, const Task& task) {
   if (comm_.ranks() == 1 || rows_are_local_) return;
   const int64_t first = call_.rows.problem_start(problem);
-  if (const auto& labels = call_.targets.labels) complete(exec, labels.data + first, task);
-  if (const auto& distances = call_.targets.distances) complete(exec, distances.data + first, task);
+  if (const auto& labels = call_.targets.labels) complete(exec, labels.data + first, task, 1);
+  if (const auto& distances = call_.targets.distances) complete(exec, distances.data + first, task, 1);
+  if (const NearestTargets& nearest = call_.targets.nearest; nearest.centroids) {
+    complete(exec, nearest.centroids.data + first * task.nearest, task, task.nearest);
+    complete(exec, nearest.distances.data + first * task.nearest, task, task.nearest);
+  }
 }
 
 }  // namespace flashkmeans::engine

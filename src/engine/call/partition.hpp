@@ -36,7 +36,7 @@ class Partition {
   void check_enough_rows(int64_t problem, int64_t rows) const;
   Task task_for(Range problems, Range rows);
   template <class T>
-  void complete(const Executor& exec, T* all, const Task& task);
+  void complete(const Executor& exec, T* all, const Task& task, int64_t width);
 
   const Call& call_;
   Collectives& comm_;

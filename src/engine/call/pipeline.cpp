@@ -26,7 +26,8 @@ Shape shape_of(const Pipeline& pipeline, Supply values, int64_t block_rows) {
           .block_rows = static_cast<int32_t>(block_rows),
           .aligned = travels(values) ? task.rows.row_bytes() % 16 == 0 : is_aligned(task.rows.in_place(0, 0)),
           .iterates = pipeline.iterates(),
-          .tuning = task.tuning};
+          .tuning = task.tuning,
+          .search = task.nearest > 0 && !pipeline.iterates() ? Switch::off : task.search};
 }
 
 Demand demand_of(const Pipeline& pipeline, const Sizing& sizing, const Shape& shape) {

@@ -22,7 +22,8 @@ class Scheduler {
         monitor_(*call.options, comm),
         exec_{*device.backend.device, *device.backend.ops, device.memory, device.threads, [this] { monitor_.tick(); }},
         partition_(call, comm, exec_.device, runs_) {
-    budgets_.begin_call(partition_.sharers());
+    const bool has_result = runs_ && call.fills_result;
+    budgets_.begin_call(partition_.sharers(), has_result ? 8 * call.centroid_values() / comm.members() : 0);
     if (call.minibatch) monitor_.curve_points = kCurvePoints;
   }
 
@@ -115,6 +116,7 @@ class Scheduler {
     } catch (const Error& error) {
       // A bad row of the sample need not be the first bad row.
       labelling.task.targets = {};
+      labelling.task.nearest = 0;
       labelling.last.clear();
       if (error.code() == ErrorCode::invalid_data && comm_.alone()) execute(stages, labelling, training);
       throw;

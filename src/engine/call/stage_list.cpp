@@ -65,6 +65,7 @@ StageList::StageList(const Call& call, const Task& task) {
     sample.first_row = rows_.emplace(task, task.rows, *task.options).first();
     sample.longest = task.options->sample;
     sample.targets = {};
+    sample.nearest = 0;
     const Bytes collected = rows_->workspace() + weights_.emplace(task, task.weights, *task.options).workspace();
     bind_sample(sample);
     pipelines.push_back({sample, held + collected, kSurvey, stages_of_a_run(sample, true, kLloyd)});

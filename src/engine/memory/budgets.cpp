@@ -45,8 +45,9 @@ Budgets::Budgets(Device& device, MemoryPool& memory, const Resources& resources,
               share_of(resources.host_memory, in_process.host)},
       in_process_(in_process) {}
 
-void Budgets::begin_call(Sharers in_call) {
+void Budgets::begin_call(Sharers in_call, int64_t taken_host) {
   in_call_ = in_call;
+  taken_host_ = taken_host;
   measured_.reset();
   this_call_ = {};
 }
@@ -61,7 +62,7 @@ Bytes Budgets::measure() const {
       std::min(available_host_memory() / in_call_.host, available_address_space() / 2 / in_process_.host);
   const int64_t held =
       memory_.held(Space::pinned) + (on_cpu || device_.shares_host_ram() ? memory_.held(Space::device) : 0);
-  const int64_t ram = (free + held) / 4 * 3;
+  const int64_t ram = (free + held + taken_host_) / 4 * 3;
   if (device_.shares_host_ram()) {
     // Rows are worth more on the device than cached beside it.
     if (budget.device == kUnlimited)

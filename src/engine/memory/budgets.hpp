@@ -18,8 +18,8 @@ class Budgets {
   /// `in_process` share what the caller states.
   Budgets(Device& device, MemoryPool& memory, const Resources& resources, Sharers in_process);
 
-  /// `in_call` share what is free.
-  void begin_call(Sharers in_call);
+  /// `in_call` share what is free. `taken_host` is part of this member's plan, but is no longer free.
+  void begin_call(Sharers in_call, int64_t taken_host);
   void end_call(bool succeeded);
 
   std::optional<RowPlan> try_plan(const PlanRequest& request);
@@ -37,6 +37,7 @@ class Budgets {
   Bytes stated_;
   Sharers in_process_;
   Sharers in_call_;
+  int64_t taken_host_ = 0;
   std::optional<Bytes> measured_;
   Bytes last_call_;
   Bytes this_call_;

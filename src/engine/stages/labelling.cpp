@@ -27,11 +27,14 @@ Labelling::Labelling(const Executor& exec, const Task& task, const RowStore& sto
       downloads_(exec, store.layout().return_rows, [this](const RowResults& piece) { deliver(piece); }) {
   if (request.counts) exec.zero(counts_, task.all_clusters());
   if (request.inertia) exec.zero(model.arrays().inertia, task.problems);
+  if (request.per_row && task.nearest > 0) nearest_.emplace(exec, task, store.layout(), model);
 }
 
 void Labelling::visit(const StoredBlock& block) {
   Ops& ops = exec_.ops;
-  if (assigns(block)) {
+  if (nearest_) {
+    nearest_->visit(block);
+  } else if (assigns(block)) {
     const Model basis = model_.whole(request_.basis);
     const Visit visit = request_.tracked.value_or(Visit::first);
     if (!centroids_prepared_) ops.prepare_centroids(basis, visit);
@@ -73,6 +76,7 @@ void Labelling::deliver(const RowResults& piece) const {
 
 std::vector<double> Labelling::finish() {
   downloads_.finish();
+  if (nearest_) nearest_->finish();
   if (own_.counts != nullptr) {
     task_.comm().all_reduce(exec_, counts_, task_.all_clusters());
     if (task_.targets.counts) exec_.copy(task_.targets.counts.data, counts_, task_.all_clusters());

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engine/rows/result_downloads.hpp"
-#include "engine/stages/device_model.hpp"
+#include "engine/stages/nearest.hpp"
 
 namespace flashkmeans::engine {
 
@@ -24,7 +24,8 @@ class Labelling {
             const LabelRequest& request);
   static Bytes workspace(const Executor& exec, const Task& task, const Layout& layout) {
     return workspace_bytes<Arrays>(exec, task, layout, true, true) +
-           ResultDownloads::workspace(exec, layout.return_rows);
+           ResultDownloads::workspace(exec, layout.return_rows) +
+           (task.nearest > 0 ? NearestLists::workspace(exec, task, layout) : Bytes{});
   }
 
   /// For blocks that another pass has prepared.
@@ -57,6 +58,7 @@ class Labelling {
   Workspace<Arrays> own_;  ///< For what cannot go straight to its target.
   int64_t* counts_;
   ResultDownloads downloads_;
+  std::optional<NearestLists> nearest_;
 };
 
 }  // namespace flashkmeans::engine

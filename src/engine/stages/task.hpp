@@ -19,6 +19,12 @@ struct Target {
   [[nodiscard]] T* direct() const { return at_hand ? data : nullptr; }
 };
 
+struct NearestTargets {
+  Target<int32_t> centroids;
+  Target<double> distances;
+  NearestSink* sink = nullptr;
+};
+
 struct Targets {
   Target<double> centroids;
   Target<int64_t> counts;
@@ -30,6 +36,7 @@ struct Targets {
   bool sink_wants_distances = false;
   std::mutex* sink_turn = nullptr;
   Summary* summaries = nullptr;
+  NearestTargets nearest = {};
 
   [[nodiscard]] bool want_distances() const { return distances || sink_wants_distances; }
 };
@@ -39,9 +46,11 @@ struct Task : Shard {
   const Options* options = nullptr;
   std::optional<MiniBatch> minibatch;
   Tuning tuning;
+  Switch search = Switch::automatic;
   int32_t clusters = 0;
-  RowInput start;     ///< One problem, or as many as the rows have.
-  int32_t given = 0;  ///< Centroids in `start` for each problem.
+  int32_t nearest = 0;  ///< Centroids to list for each row.
+  RowInput start;       ///< One problem, or as many as the rows have.
+  int32_t given = 0;    ///< Centroids in `start` for each problem.
   Targets targets;
 
   [[nodiscard]] int64_t all_clusters() const { return int64_t{problems} * clusters; }

@@ -16,7 +16,8 @@ Scorer::Scorer(const Executor& exec, const Task& task, const Layout& layout, int
            .rows = std::max<int64_t>(rows, 1),
            .block_rows = 1,
            .iterates = false,
-           .tuning = task.tuning};
+           .tuning = task.tuning,
+           .search = task.search};
   const int64_t best = exec.ops.footprint(shape).best_block_rows;
   shape.block_rows = static_cast<int32_t>(std::min(
       {shape.rows, best, std::max(layout.block_rows, kFewestRows), kMostBytes / (2 * int64_t{task.dims()} + 64)}));
