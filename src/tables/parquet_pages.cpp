@@ -113,7 +113,8 @@ Chunk::Chunk(const parquet::ColumnChunkMetaData& stored, const parquet::FileMeta
 }
 
 std::vector<Page> list_pages(const ChunkSource& source) {
-  const auto stream = std::make_shared<ChunkStream>(source, 0, 0);
+  PageBuffers own;  // The source's may hold the page that a walk is in the middle of.
+  const auto stream = std::make_shared<ChunkStream>(ChunkSource{source.file, source.chunk, source.column, own}, 0, 0);
   // No page is looked into, so the dictionary need not be unpacked.
   const auto reader = page_reader(stream, source, source.chunk.levels, parquet::Compression::UNCOMPRESSED);
   std::vector<Page> pages;

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from harness import PROGRAM, load, run, start
+from harness import PROGRAM, assert_same, load, run, start
 from probes import ONE_CLUSTER, SCATTERED, assert_reads, numbers, refusal, write_table
 
 X = numbers(900, 6)
@@ -149,6 +149,26 @@ def test_weights_and_centroids_come_from_tables_too():
     write_table("start.arrow", {"v": VECTORS[:1]})
     run("fit", "in.parquet", "--weights", "in.parquet", "--init", "start.arrow", "-o", "out.h5")
     np.testing.assert_allclose(load()["centroids"][0], np.average(X.astype("f8"), 0, X[:, 0]), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"compression": "none"}, {"compression": "none", "use_dictionary": False}, {"data_page_version": "2.0"}, {}],
+    ids=str,
+)
+@pytest.mark.parametrize("page_bytes", [3000, 60_000])
+def test_reads_that_pass_over_rows_within_a_page(options, page_bytes):
+    rows = np.random.default_rng(0).random((6000, 8), "f4")
+    np.save("in.npy", rows)
+    columns = {"v": pa.array(rows.tolist(), pa.list_(pa.float32()))}
+    write_table(
+        "in.parquet", columns, rows=3000, data_page_size=page_bytes, dictionary_pagesize_limit=70_000, **options
+    )
+    for seed in range(4):
+        flags = ("-k", 2, "--sample", "70%", "--max-iter", 1, "--seed", seed, "--block-rows", 9, "--threads", 1)
+        run("fit", "in.npy", *flags, "-o", "npy.h5")
+        run("fit", "in.parquet", *flags, "-o", "out.h5")
+        assert_same(load(), load("npy.h5"))
 
 
 def test_partitioned_folders():
