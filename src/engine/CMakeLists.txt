@@ -8,5 +8,6 @@ flashkmeans_part(engine
   stages/device_model.cpp stages/grouping.cpp stages/labelling.cpp stages/nearest.cpp stages/survey.cpp
   stages/lloyd/lloyd.cpp stages/lloyd/refill.cpp
   stages/minibatch/batch_reader.cpp stages/minibatch/centroid_index.cpp stages/minibatch/empty_clusters.cpp
-  stages/minibatch/calibration.cpp stages/minibatch/schedule.cpp stages/minibatch/trainer.cpp
+  stages/minibatch/calibration.cpp stages/minibatch/draw_window.cpp stages/minibatch/schedule.cpp
+  stages/minibatch/trainer.cpp
   stages/seeding/importance.cpp stages/seeding/plus_plus.cpp stages/seeding/scorer.cpp stages/seeding/seeding.cpp)

@@ -93,6 +93,7 @@ struct Case {
     options.clusters = problem.start.rows + random.below(30);
     options.n_init = random.below(5) == 0 ? 2 : 1;
     method = {.epochs = random.below(2) == 0 ? 0.3 : 2, .max_iter = random.below(4) == 0 ? 3 : 0};
+    source.chunk_rows = seed % 5 < 2 ? 1 : static_cast<int64_t>(seed) + 1;
   }
 
   Random random;
@@ -135,6 +136,31 @@ TEST(MiniBatchPlans, AllGiveTheSameBitsAndExactLabels) {
            expect_same(Rig({.communicator = &ranks}, ranks.rank() % 2).train(c.source, c.options, c.method), want);
          }))
       EXPECT_FALSE(error);
+  }
+}
+
+TEST(MiniBatchPlans, AChunkIsDecodedOnceForManyBatches) {
+  Random random(3);
+  const Matrix rows = sorted_mixture(1 << 19, 4, 10, random);  // Enough for runs of two rows.
+  Matrix weights(rows.rows, 1);
+  for (double& weight : weights.values) weight = static_cast<double>(random.below(4));
+  CountingSource source(rows, DType::f64);
+  CountingSource weighing(weights, DType::f32);
+  std::atomic<int64_t> reads = 0;
+  for (CountingSource* each : {&source, &weighing}) {
+    each->chunk_rows = 1001;
+    each->before_read = [&](int64_t /*first*/, int64_t /*count*/) { ++reads; };
+  }
+  Options options{.clusters = 64, .relabel = false};
+  options.weights = weights.view();
+  const Result want = Rig().train(rows.view(), options, {.epochs = 0.3});
+  options.weights = weighing;
+  for (const int gpus : {0, 2}) {
+    reads = 0;
+    const Result got = Rig({.host_memory = 12 << 20, .threads = 3}, gpus).train(source, options, {.epochs = 0.3});
+    EXPECT_EQ(got.centroids, want.centroids);
+    EXPECT_LT(reads, 5000);  // There are 78,000 runs.
+    EXPECT_LE(got.memory.host_bytes, 12 << 20);
   }
 }
 

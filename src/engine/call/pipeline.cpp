@@ -51,6 +51,7 @@ void PipelineState::save_checkpoint() {
 PlanRequest request_for(const Executor& exec, const Pipeline& pipeline, const SumLayout& sums) {
   const Task& task = pipeline.task;
   const Supply values = supply_of(exec.device, task.rows, true);
+  const bool draws = pipeline.first_pass.draws || std::ranges::any_of(pipeline.each_run, &Stage::draws);
   return {.rows = task.rows.rows(),
           .row_bytes = task.rows.row_bytes(),
           .values = values,
@@ -62,6 +63,7 @@ PlanRequest request_for(const Executor& exec, const Pipeline& pipeline, const Su
 
           .preferred_rows = task.rows.preferred_rows(),
           .read_overhead_bytes = std::max(task.rows.read_overhead_bytes(), task.weights.read_overhead_bytes()),
+          .window_bytes = draws ? Trainer::useful_window_bytes(task) : 0,
           .best_block_rows = std::min(kMaxBlockRows, exec.ops.footprint(shape_of(pipeline, values, 1)).best_block_rows),
           .clusters = task.clusters,
           .dims = task.dims(),

@@ -49,6 +49,7 @@ struct Stage {
   const char* name;  ///< Of its NVTX range.
   void (*run)(PipelineState&);
   Bytes (*workspace)(const Sizing&) = nullptr;
+  bool draws = false;  ///< It reads rows at random, for mini-batches.
 };
 
 struct Pipeline {

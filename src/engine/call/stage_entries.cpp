@@ -199,9 +199,10 @@ Bytes training_workspace(const Sizing& size) { return Trainer::workspace(size.ex
 const Stage kSurvey{"survey", survey_for_training, survey_workspace};
 const Stage kSurveyAndLabel{"survey and label", assign, survey_workspace};
 const Stage kTrainUnsurveyed{"train", train_unsurveyed,
-                             [](const Sizing& size) { return training_workspace(size) + survey_workspace(size); }};
+                             [](const Sizing& size) { return training_workspace(size) + survey_workspace(size); },
+                             true};
 const Stage kSeed{"seed", seed, [](const Sizing& size) { return Seeder::workspace(size.exec, size.task, size.rows); }};
-const Stage kTrain{"train", train_surveyed, training_workspace};
+const Stage kTrain{"train", train_surveyed, training_workspace, true};
 const Stage kFillEmptyClusters{"fill empty clusters", fill,
                                [](const Sizing& size) { return filling_workspace(size.exec, size.task, size.rows); }};
 const Stage kLloyd{"iterate", iterate<true>, lloyd_workspace<true>};

@@ -30,7 +30,7 @@ RowPlan price(const PlanRequest& request, const Layout& layout, const Demand& de
   bytes.device += a.kept_values + a.kept_weights + a.kept_divisors + a.labels + a.states + a.copies + a.shared_weights +
                   a.shared_divisors + 2 * a.shared_labels + a.shared_state + a.shared_copy +
                   a.device_slots * a.device_parcel;
-  const int64_t unpooled = bytes.host + layout.readers * request.read_overhead_bytes;
+  const int64_t unpooled = bytes.host + layout.readers * request.read_overhead_bytes + layout.window_bytes;
   bytes.host = unpooled + (a.host_slots + ceil_div(layout.cached_rows, layout.parcel_rows)) * a.host_parcel;
   return {layout, demand, request.on_cpu ? Bytes{0, bytes.device + bytes.host} : bytes, unpooled};
 }
@@ -51,7 +51,14 @@ class Planner {
     }
     const RowPlan least = smallest();
     if (!fits(least)) return std::nullopt;
-    return request_.one_block ? least : fill(pipeline(least));
+    if (request_.one_block) return least;
+    // Training makes up to a pass for each window, so that comes before rows that would save part of a few passes.
+    const int64_t window =
+        std::min({request_.window_bytes, budget_.host / 2, (budget_.host - least.bytes.host) / 4 * 3});
+    const Planner rest(request_, {budget_.device, budget_.host - window});
+    RowPlan plan = rest.fill(rest.pipeline(least));
+    plan.layout.window_bytes = window;
+    return price(request_, plan.layout, plan.demand);
   }
 
   [[nodiscard]] RowPlan smallest() const {

@@ -42,6 +42,7 @@ struct PlanRequest {
 
   int64_t preferred_rows = 1;
   int64_t read_overhead_bytes = 0;
+  int64_t window_bytes = 0;  ///< What mini-batch training could use to read ahead, unless all rows are kept.
   int64_t best_block_rows = 1;
   int32_t clusters = 1;
   int32_t dims = 1;
@@ -72,6 +73,7 @@ struct Layout {
   int device_slots = 0;
   int host_slots = 0;
   int readers = 0;
+  int64_t window_bytes = 0;
 
   bool operator==(const Layout&) const = default;
 };

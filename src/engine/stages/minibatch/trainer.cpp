@@ -71,6 +71,11 @@ Bytes Trainer::workspace(const Executor& exec, const Task& task, const Layout& l
          workspace_bytes<BatchReader::Arrays>(exec, task, layout, most_drawn(schedule));
 }
 
+int64_t Trainer::useful_window_bytes(const Task& task) {
+  const Schedule schedule = schedule_of(task);
+  return BatchReader::useful_window_bytes(task, schedule.steps * schedule.batch_rows);
+}
+
 Trainer::Trainer(const Executor& exec, const Task& task, Monitor& monitor, const RowStore& store,
                  const DeviceModel& model, bool fingerprints)
     : exec_(exec),
@@ -82,7 +87,7 @@ Trainer::Trainer(const Executor& exec, const Task& task, Monitor& monitor, const
       schedule_(schedule_of(task)),
       quads_(minibatch::quads_for(task.dims())),
       arrays_(take_workspace<Arrays>(exec.memory, exec, task, schedule_)),
-      reader_(exec, task, store, most_drawn(schedule_)),
+      reader_(exec, task, store, most_drawn(schedule_), schedule_.steps * schedule_.batch_rows),
       index_(exec, task, schedule_, arrays_.centroids, arrays_.groups) {}
 
 minibatch::Clusters Trainer::clusters() const {

@@ -22,6 +22,7 @@ class Trainer {
   Trainer(const Executor& exec, const Task& task, Monitor& monitor, const RowStore& store, const DeviceModel& model,
           bool fingerprints);
   static Bytes workspace(const Executor& exec, const Task& task, const Layout& layout);
+  static int64_t useful_window_bytes(const Task& task);
 
   /// Trains from the model's given centroids, or from a checkpoint of `describe`, and writes the model's centroids.
   /// Returns false if it met an invalid value. `save` is called when a checkpoint is due.
