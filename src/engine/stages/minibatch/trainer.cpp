@@ -259,6 +259,7 @@ void Trainer::write_centroids() {
 
 std::vector<IterationStats> Trainer::curve() const {
   std::vector<IterationStats> history;
+  history.reserve(position_.curve.size());
   for (const double inertia : position_.curve) history.push_back({inertia, 0, 1, 0});
   return history;
 }
