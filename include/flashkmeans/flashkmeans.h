@@ -112,6 +112,14 @@ typedef struct flashkmeans_outputs {
    * `distances` is null without `write_distances`. */
   int (*write)(void* context, int64_t first, int64_t count, const int32_t* labels, const double* distances);
   void* context;
+
+  /* Lists of each row's `nearest_count` nearest centroids and their squared distances, by distance and then by index.
+   * Give both buffers, with room for that many values a row, or the callback. A fit then needs `relabel`. */
+  int64_t nearest_count;
+  int32_t* nearest;
+  double* nearest_distances;
+  /* Takes the lists of `count` rows in host memory, with `context`, and returns 0. */
+  int (*write_nearest)(void* context, int64_t first, int64_t count, const int32_t* nearest, const double* distances);
 } flashkmeans_outputs;
 
 /* The caller's own device memory, aligned to 256 bytes. `allocate` returns null when memory is short. */

@@ -17,7 +17,7 @@ class Operand:
     def split(self, row_offsets: Sequence[int], /) -> None: ...
 
 class Engine:
-    def __init__(self, resources: Resources, /) -> None: ...
+    def __init__(self, resources: Resources, search: str, /) -> None: ...
     def run(
         self, x: Operand, centroids: Operand | None, settings: Settings, stream: int, addresses: Sequence[int]
     ) -> tuple[Any, ...]: ...
@@ -66,6 +66,7 @@ def make_settings(
     on_progress: Callable[..., bool] | None = ...,
     method: str = ...,
     epochs: float = ...,
+    nearest: int = ...,
 ) -> Settings: ...
 def make_quantizer(
     resources: Resources, stream: int, kind: str, dims: int, codebooks: int, clusters: int, /

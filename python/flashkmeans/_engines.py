@@ -27,8 +27,8 @@ class Engine:
     _running: bool
     holds_memory: bool
 
-    def __init__(self, resources: _core.Resources) -> None:
-        self._native = _core.Engine(resources)
+    def __init__(self, resources: _core.Resources, search: str = "auto") -> None:
+        self._native = _core.Engine(resources, search)
         self._reset()
         _engines.add(weakref.ref(self, _engines.discard))
 

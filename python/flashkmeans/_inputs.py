@@ -71,9 +71,9 @@ class Data:
     def restore_skipped_rows(self, result: Result) -> None:
         if self.kept is None:
             return
-        for name, filler in (("labels", -1), ("distances", np.nan)):
+        for name, filler in (("labels", -1), ("distances", np.nan), ("nearest", -1), ("nearest_distances", np.nan)):
             if (values := getattr(result, name)) is not None:
-                setattr(result, name, np.full(self.kept.shape, filler, values.dtype))
+                setattr(result, name, np.full(self.kept.shape + values.shape[1:], filler, values.dtype))
                 getattr(result, name)[self.kept] = values
         if result.order is not None:
             result.order = np.flatnonzero(self.kept)[result.order]

@@ -18,7 +18,9 @@ from flashkmeans._options import (
     Tuning,
     make_resources,
     method_options,
+    nearest_count,
     size,
+    switch,
     training_options,
     whole,
 )
@@ -49,6 +51,7 @@ def fit(
     sample: float | str | None = None,
     relabel: bool = True,
     distances: bool = False,
+    nearest: int | None = None,
     group: bool = False,
     row_offsets: Sequence[int] | Array = None,
     on_progress: OnProgress | None = None,
@@ -76,6 +79,8 @@ def fit(
         relabel: False saves the last pass: labels then date from before the centroids' last move. After
             "minibatch" alone there are then no labels or counts, and the inertia is an estimate.
         distances: Also return each row's squared distance.
+        nearest: Also return this many nearest centroids for each row, up to 256, as `nearest` and
+            `nearest_distances`. It needs `relabel`.
         group: Also return the rows grouped by cluster, as `order` and `offsets`.
         row_offsets: B + 1 ascending row numbers that cut an N x D `x` into problems of different sizes.
         on_progress: Called with a `Progress`. Returning False raises `Cancelled`.
@@ -101,12 +106,21 @@ def fit(
     labels = bool(method == "lloyd" or relabel or run["max_iter"] or run["n_init"] > 1 or run["sample"])
     if not labels and (distances or group):
         raise ValueError('distances and group need labels, which method="minibatch" lacks with relabel=False')
+    if (listed := nearest_count(nearest, k)) and not relabel:
+        raise ValueError("nearest needs the last pass, which relabel=False skips")
     run["metric"] = str(metric or "l2")
     weighting = data.weights(weights, tuple(rows))
     settings = _core.make_settings(
-        k, seeding, start, weights=weighting, relabel=bool(relabel), on_progress=relay(on_progress), **run
+        k,
+        seeding,
+        start,
+        weights=weighting,
+        relabel=bool(relabel),
+        on_progress=relay(on_progress),
+        nearest=listed,
+        **run,
     )
-    result = _run(device, data, None, settings, (*problems, k, dims), distances, group, labels)
+    result = _run(device, data, None, settings, (*problems, k, dims), distances, group, listed, labels)
     if method == "minibatch" and epochs is None and row_offsets is None:
         run["epochs"] = _core.default_epochs(min(run["sample"] or rows[-1], rows[-1]), dims, k)
     seeding = "file" if start_rows == k else seeding.replace("-", "")
@@ -121,6 +135,7 @@ def assign(
     metric: Metric | None = None,
     weights: Array = None,
     distances: bool = False,
+    nearest: int | None = None,
     group: bool = False,
     row_offsets: Sequence[int] | Array = None,
     on_progress: OnProgress | None = None,
@@ -140,11 +155,12 @@ def assign(
     *rows, dims = data.operand.shape
     given = data.companion(model.centroids)
     chosen_metric = str(metric or model.metric)
-    settings = _core.make_settings(
-        metric=chosen_metric, weights=data.weights(weights, tuple(rows)), on_progress=relay(on_progress)
-    )
     k = given.shape[-2]
-    result = _run(device, data, given, settings, (*problems, k, dims), distances, group)
+    listed = nearest_count(nearest, k)
+    settings = _core.make_settings(
+        metric=chosen_metric, weights=data.weights(weights, tuple(rows)), on_progress=relay(on_progress), nearest=listed
+    )
+    result = _run(device, data, given, settings, (*problems, k, dims), distances, group, listed)
     result._run.update(command="assign", metric=chosen_metric, init="file", start_rows=k, weighted=weights is not None)
     return result
 
@@ -182,17 +198,25 @@ class Plan:
     ) -> None:
         self._limits = Limits(size("host_memory", host_memory), whole("threads", threads or 0, 31))
         self._resources = make_resources(device, size("device_memory", device_memory), *self._limits, tuning)
-        self._engine = Engine(self._resources)
+        self._engine = Engine(self._resources, switch((tuning or {}).get("search", "auto")))
 
     fit = _on_this_plan(fit)
     assign = _on_this_plan(assign)
 
     def memory_plan(
-        self, x: Array, k: int, *, method: Method = "lloyd", epochs: float | None = None, **reading: Unpack[Reading]
+        self,
+        x: Array,
+        k: int,
+        *,
+        method: Method = "lloyd",
+        epochs: float | None = None,
+        nearest: int | None = None,
+        **reading: Unpack[Reading],
     ) -> MemoryPlan:
         """Where `fit` would keep the rows. It clusters none of them."""
         data = open_rows(x, reading, (), self)
-        settings = _core.make_settings(whole("k", k), **method_options(method, epochs, None))
+        k = whole("k", k)
+        settings = _core.make_settings(k, nearest=nearest_count(nearest, k), **method_options(method, epochs, None))
         return MemoryPlan._of(*self._engine.use(lambda engine: engine.memory_plan(data.operand, settings)))
 
     def release_memory(self) -> None:
@@ -238,6 +262,7 @@ def _run(
     centroid_shape: tuple[int, ...],
     distances: bool,
     group: bool,
+    nearest: int,
     labels: bool = True,
 ) -> Result:
     rows = tuple(data.operand.shape[:-1])
@@ -252,10 +277,15 @@ def _run(
             data.empty(rows, "int64") if group else None,
             data.empty((*problems, k + 1), "int64") if group else None,
         )
+        lists = (
+            data.empty((*rows, nearest), "int32") if nearest else None,
+            data.empty((*rows, nearest), "float64") if nearest else None,
+        )
         if centroids is None:
             make_room(engine, data.operand, settings)
-        addresses = [0 if array is None else data.framework.address(array) for array in arrays]
-        return Result(*arrays, engine.run(data.operand, centroids, settings, data.stream(), addresses))
+        addresses = [0 if array is None else data.framework.address(array) for array in arrays + lists]
+        report = engine.run(data.operand, centroids, settings, data.stream(), addresses)
+        return Result(*arrays, report, nearest=lists[0], nearest_distances=lists[1])
 
     if isinstance(device, Plan):
         result = retry_if_memory_is_short(data, lambda: device._engine.use(work))

@@ -13,12 +13,15 @@ Metric = Literal["l2", "cosine", "dot"]
 Method = Literal["lloyd", "minibatch"]
 Empty = Literal["farthest", "keep"]
 
+_MOST_NEAREST = 256
+
 
 class Tuning(TypedDict, total=False):
     """Switches for tests and measurements. None of them changes a result."""
 
     kernel: Literal["auto", "wgmma", "mma", "mma_k8"]
     skipping: Literal["auto", "on", "off"] | bool
+    search: Literal["auto", "on", "off"] | bool
     changed_rows_only: bool
     overlap: bool
     block_rows: int
@@ -53,6 +56,19 @@ def size(name: str, value: int | str | None) -> int:
     if match is None:
         raise ValueError(f"{name} is '{value}', which is not a size such as 64M or 8G")
     return whole(name, int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")))
+
+
+def switch(value: object) -> str:
+    return ("on" if value else "off") if isinstance(value, bool) else str(value)
+
+
+def nearest_count(nearest: int | None, k: int) -> int:
+    """0 if there are to be no lists."""
+    if nearest is None:
+        return 0
+    if not 1 <= (count := whole("nearest", nearest)) <= min(k, _MOST_NEAREST):
+        raise ValueError(f"nearest is {count}, but must be from 1 to {_MOST_NEAREST} and at most the {k} clusters")
+    return count
 
 
 def method_options(method: Method, epochs: float | None, max_iter: int | None) -> dict[str, Any]:
@@ -97,12 +113,10 @@ def make_resources(
     for name, value in (tuning or {}).items():
         if name not in Tuning.__annotations__:
             raise ValueError(f"unknown tuning '{name}'; there are {list(Tuning.__annotations__)}")
-        if name == "skipping" and isinstance(value, bool):
-            switches[name] = "on" if value else "off"
-        elif name in ("kernel", "skipping"):
-            switches[name] = str(value)
+        if name in ("kernel", "skipping"):
+            switches[name] = switch(value)
         elif name in ("block_rows", "centroid_splits"):
             switches[name] = whole(name, value, 31)
-        else:
+        elif name != "search":  # That one is the engine's.
             switches[name] = bool(value)
     return _core.make_resources(str(device), device_memory, host_memory, threads, **switches)

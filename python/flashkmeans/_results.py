@@ -16,7 +16,8 @@ from flashkmeans._records import Extensible
 Phase = Literal["checking", "seeding", "iterating", "labelling", "training"]
 _PHASES: tuple[Phase, ...] = ("checking", "seeding", "iterating", "labelling", "training")
 _ITERATION_STATS = np.dtype([("inertia", "f8"), ("shift", "f8"), ("changed", "f8"), ("refilled", "i8")])
-_ARRAYS = ("centroids", "counts", "labels", "distances", "order", "offsets")  # Also their names in a result file.
+# Also their names in a result file.
+_ARRAYS = ("centroids", "counts", "labels", "distances", "order", "offsets", "nearest", "nearest_distances")
 
 
 class Gpu(NamedTuple):
@@ -102,6 +103,10 @@ class Result:
     _report: tuple[Any, ...] = field(repr=False)
     _run: dict[str, Any] = field(default_factory=dict, repr=False)
     """What a result file says about the run, by its names there."""
+    nearest: Array = None
+    """N x `nearest` int32: each row's nearest centroids, by distance and then by index; None without `nearest=`."""
+    nearest_distances: Array = None
+    """Their squared distances, in float64."""
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
         # An older pickle lacks the newer fields, which get their defaults.
@@ -185,6 +190,9 @@ def load(path: str | os.PathLike[str]) -> Result:
 def _check_arrays(arrays: dict[str, Array], owner: str) -> None:
     if len(arrays) > 1 and not {"labels", "counts"} <= arrays.keys():
         raise ValueError(f"{owner} must have both labels and counts, or only centroids")
+    if ("nearest" in arrays) != ("nearest_distances" in arrays):
+        raise ValueError(f"{owner} must have both nearest and nearest_distances, or neither")
+    listed = arrays["nearest"].shape[-1] if "nearest" in arrays else 0
     rows, clusters = len(arrays.get("labels", ())), len(arrays["centroids"])
     expected = {
         "centroids": ("float64", (clusters, arrays["centroids"].shape[-1])),
@@ -193,6 +201,8 @@ def _check_arrays(arrays: dict[str, Array], owner: str) -> None:
         "distances": ("float64", (rows,)),
         "order": ("int64", (int(np.sum(arrays.get("counts", 0))),)),
         "offsets": ("int64", (clusters + 1,)),
+        "nearest": ("int32", (rows, listed)),
+        "nearest_distances": ("float64", (rows, listed)),
     }
     for name, array in arrays.items():
         dtype, shape = expected[name]

@@ -107,7 +107,8 @@ flashkmeans_status flashkmeans_fit(flashkmeans_plan* plan, const flashkmeans_row
                                    const flashkmeans_options* options, const flashkmeans_outputs* outputs) {
   return translate([&] {
     required(plan, "plan").result = nullptr;
-    plan->result = &plan->plan.fit(CRows(rows, "rows").value(), COptions(options).value(), COutputs(outputs).value());
+    plan->result = &plan->plan.fit(CRows(rows, "rows").value(), COptions(options).value(),
+                                   COutputs(outputs).value_for(plan->plan));
   });
 }
 
@@ -117,7 +118,7 @@ flashkmeans_status flashkmeans_fit_minibatch(flashkmeans_plan* plan, const flash
   return translate([&] {
     required(plan, "plan").result = nullptr;
     plan->result = &plan->plan.fit_minibatch(CRows(rows, "rows").value(), COptions(options).value(),
-                                             minibatch_of(method), COutputs(outputs).value());
+                                             minibatch_of(method), COutputs(outputs).value_for(plan->plan));
   });
 }
 
@@ -131,7 +132,7 @@ flashkmeans_status flashkmeans_assign(flashkmeans_plan* plan, const flashkmeans_
   return translate([&] {
     required(plan, "plan").result = nullptr;
     plan->result = &plan->plan.assign(CRows(rows, "rows").value(), CRows(centroids, "centroids").matrix(),
-                                      COptions(options).value(), COutputs(outputs).value());
+                                      COptions(options).value(), COutputs(outputs).value_for(plan->plan));
   });
 }
 

@@ -163,12 +163,41 @@ inline MiniBatch minibatch_of(const flashkmeans_minibatch* given) {
   return {method.epochs, static_cast<int>(std::clamp<int64_t>(method.max_iter, -1, INT32_MAX))};
 }
 
+class CNearest final : public NearestSink {
+ public:
+  explicit CNearest(const flashkmeans_outputs& given) : given_(given) {}
+
+  [[nodiscard]] Nearest value() {
+    const auto count = static_cast<int>(given_.nearest_count);
+    const bool takes_lists =
+        given_.nearest != nullptr || given_.nearest_distances != nullptr || given_.write_nearest != nullptr;
+    if (count != given_.nearest_count || (count == 0 && takes_lists))
+      refuse("nearest_count is " + std::to_string(given_.nearest_count) + ", but lists have 1 to 256 centroids");
+    return {.count = count,
+            .location = location_of(given_.location),
+            .centroids = given_.nearest,
+            .distances = given_.nearest_distances,
+            .sink = given_.write_nearest != nullptr ? this : nullptr};
+  }
+
+  void write(int64_t first, std::span<const int32_t> centroids, std::span<const double> distances) override {
+    const int64_t rows = std::ssize(centroids) / given_.nearest_count;
+    check_callback(given_.write_nearest(given_.context, first, rows, centroids.data(), distances.data()),
+                   "write_nearest");
+  }
+
+ private:
+  const flashkmeans_outputs& given_;
+};
+
 class COutputs final : public RowSink {
  public:
   explicit COutputs(const flashkmeans_outputs* given)
       : given_(given != nullptr ? read_struct(given, "outputs") : flashkmeans_outputs()) {}
 
-  [[nodiscard]] Outputs value() {
+  /// Also tells the plan where this call's lists of nearest centroids go, in place of the last call's.
+  [[nodiscard]] Outputs value_for(Plan& plan) {
+    plan.set_nearest(nearest_.value());
     return {.location = location_of(given_.location),
             .centroids = given_.centroids,
             .counts = given_.counts,
@@ -187,6 +216,7 @@ class COutputs final : public RowSink {
 
  private:
   flashkmeans_outputs given_;
+  CNearest nearest_{given_};
 };
 
 class CResources final : public Allocator, public Communicator {

@@ -15,6 +15,7 @@
 namespace flashkmeans::cli {
 
 constexpr int64_t kMaxClusters = 1 << 24;
+constexpr int kMaxNearest = 256;
 
 enum class Command { none, fit, assign, quantize, info, generate, report, export_result, completion };
 
@@ -28,15 +29,18 @@ struct Exports {
   std::string centroids;
   std::string labels;
   std::string distances;
+  std::string nearest;
+  std::string nearest_distances;
   std::string table;
 
   /// Those that were asked for.
   [[nodiscard]] std::vector<std::string> paths() const {
-    std::vector<std::string> all = {centroids, labels, distances, table};
+    std::vector<std::string> all = {centroids, labels, distances, nearest, nearest_distances, table};
     std::erase(all, "");
     return all;
   }
   [[nodiscard]] bool need_distances() const { return !distances.empty() || !table.empty(); }
+  [[nodiscard]] bool need_nearest() const { return !nearest.empty() || !nearest_distances.empty(); }
 };
 
 struct Arguments {
@@ -57,11 +61,13 @@ struct Arguments {
   bool grow = false;
   bool resume = false;
   Resources resources;
+  Switch search = Switch::automatic;
 
   std::string output;  ///< `assign` needs none if it exports.
   bool force = false;
   bool distances = false;
   bool lists = false;
+  int nearest = 0;  ///< Centroids listed for each row.
   int64_t preview_rows = 4000;
   Exports exports;
   bool json = false;

@@ -63,15 +63,16 @@ class Clustering {
     resources.communicator = ranks_.communicator();
     plan_.emplace(resources);  // Refuses a wrong --device before the inputs take their time.
     problem_.emplace(arguments_, resources, console_);
-    plan_.emplace(problem_->resources());
+    plan_ = make_plan(arguments_, problem_->resources());
     const io::Input& rows = problem_->rows();
-    if (!arguments_.exports.table.empty()) io::check_table_ids(rows);
+    if (!arguments_.exports.table.empty()) io::check_table_ids(rows, arguments_.nearest);
     sample_.emplace(rows, arguments_.preview_rows, std::bind_front(&io::Input::stored_row, &rows));
 
     record_.command = fits_ ? "fit" : "assign";
     record_.rows = rows.stored_rows();
     record_.skipped_rows = rows.stored_rows() - rows.rows();
     record_.dims = rows.dims();
+    record_.nearest = arguments_.nearest;
     record_.settings = problem_->settings();
     record_.shards = rows.shards();
     record_.folders = input_folders(arguments_);
@@ -93,7 +94,7 @@ class Clustering {
   /// Ranks that were given different jobs would hang, or add up sums that do not belong together.
   void require_one_job() {
     std::string job = concat(record_.command, record_.rows, " ", record_.skipped_rows, " ", record_.dims, " ", path_,
-                             " ", arguments_.preview_rows, arguments_.resume ? " resume" : "");
+                             " ", arguments_.preview_rows, " ", record_.nearest, arguments_.resume ? " resume" : "");
     io::for_each_setting(
         [&](const char* name, const char* /*flag*/, auto member) { job += concat(name, record_.settings.*member); });
     const auto hash = static_cast<int64_t>(std::hash<std::string>()(job));
@@ -112,10 +113,11 @@ class Clustering {
       at = writer_.emplace(*file_, record_, io::ResultParts{distances, arguments_.lists}, *sample_).layout();
     }
     const Ranks::Values shared = ranks_.meet({at.labels, at.distances, at.sample_rows, at.sample_labels});
+    const Ranks::Values nearest = ranks_.meet({at.nearest, at.nearest_distances, at.nearest_count});
     if (!exists(io::StagedFile::temporary_path_for(path_))) {
       io::refuse(path_, "its folder must be on a file system that all ranks share");
     }
-    return {shared[0], shared[1], shared[2], shared[3]};
+    return {shared[0], shared[1], shared[2], shared[3], nearest[0], nearest[1], nearest[2]};
   }
 
   void announce(const MemoryPlan& plan) const {
@@ -149,7 +151,13 @@ class Clustering {
     RowSink* sink = &rows;
     if (arguments_.preview_rows > 0) sink = &tallying.emplace(tally.emplace(options.clusters), rows);
     std::optional<io::SpreadingSink> spreading;
-    if (record_.skipped_rows > 0) sink = &spreading.emplace(problem_->rows(), *sink);
+    NearestSink* nearest = &rows.nearest();
+    std::optional<io::SpreadingNearestSink> spreading_nearest;
+    if (record_.skipped_rows > 0) {
+      sink = &spreading.emplace(problem_->rows(), *sink);
+      nearest = &spreading_nearest.emplace(problem_->rows(), record_.nearest, *nearest);
+    }
+    plan_->set_nearest({.count = arguments_.nearest, .sink = nearest});
     IdleSink unlabelled(false);
     if (record_.settings.no_labels) sink = &unlabelled;
     ranks_.meet();

@@ -76,7 +76,8 @@ Destinations::Destinations(const Arguments& arguments, io::FileKind kind, const 
   if (!exports.table.empty()) io::check_table_format(exports.table);
   for (const auto& [what, path] :
        {std::pair(io::Exported::centroids, exports.centroids), std::pair(io::Exported::labels, exports.labels),
-        std::pair(io::Exported::distances, exports.distances)}) {
+        std::pair(io::Exported::distances, exports.distances), std::pair(io::Exported::labels, exports.nearest),
+        std::pair(io::Exported::distances, exports.nearest_distances)}) {
     if (!path.empty()) io::check_export_path(what, path);
   }
   if (kind != io::FileKind::other && suggests_another_format(arguments.output)) {

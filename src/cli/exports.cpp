@@ -22,6 +22,9 @@ std::vector<std::string> write_exports(const std::string& result_path, const Exp
   if (exports.need_distances() && !result.has_distances()) {
     io::refuse(result_path, "it holds no distances; `flashkmeans assign` with --distances computes them");
   }
+  if (exports.need_nearest() && record.nearest == 0) {
+    io::refuse(result_path, "it holds no nearest centroids; `flashkmeans assign` with --nearest N lists them");
+  }
   std::vector<std::string> written;
   if (!exports.centroids.empty()) {
     std::vector<double> centroids(record.settings.clusters * record.dims);
@@ -45,9 +48,18 @@ std::vector<std::string> write_exports(const std::string& result_path, const Exp
   for_each_part(exports.distances, [&](const io::ExportPart& part) {
     io::export_distances(part.path, part.rows, from_row(part.first_row, distances));
   });
+  const io::NearestColumns nearest = {record.nearest, std::bind_front(&io::ResultReader::read_nearest, &result),
+                                      std::bind_front(&io::ResultReader::read_nearest_distances, &result)};
+  for_each_part(exports.nearest, [&](const io::ExportPart& part) {
+    io::export_nearest(part.path, part.rows, nearest.count, from_row(part.first_row, nearest.centroids));
+  });
+  for_each_part(exports.nearest_distances, [&](const io::ExportPart& part) {
+    io::export_nearest_distances(part.path, part.rows, nearest.count, from_row(part.first_row, nearest.distances));
+  });
   int64_t guarded = 0;
-  for_each_part(exports.table,
-                [&](const io::ExportPart& part) { guarded += io::export_table(part, *rows, labels, distances); });
+  for_each_part(exports.table, [&](const io::ExportPart& part) {
+    guarded += io::export_table(part, *rows, labels, distances, nearest);
+  });
   if (guarded > 0) {
     console.note(concat(exports.table, ": put an apostrophe before ", count_text(guarded, "id"),
                         " that a spreadsheet would run as a formula; a .parquet table keeps ids as they are"));

@@ -213,18 +213,33 @@ FlagGroup tuning(Arguments& a) {
        count("--centroid-splits", "Thread blocks that share a tile of rows [by rule]", t.centroid_splits, 1, 65536)}};
 }
 
+/// For the commands that run on a `Plan`.
+FlagGroup plan_tuning(Arguments& a) {
+  FlagGroup group = tuning(a);
+  group.flags.push_back(choice("--search", kSwitches, "Rule out centroids by a lower bound first [auto]", a.search));
+  return group;
+}
+
+Flag nearest(Arguments& a) {
+  return count("--nearest", "Also keep each row's N nearest centroids and their distances", a.nearest, 1, kMaxNearest);
+}
+
 constexpr const char* kCentroidFormats = "Write the centroids to .npy, .csv, .tsv, .fvecs or .fbin";
 constexpr const char* kLabelFormats = "Write the labels to .npy, .csv or .tsv; {stem} makes a file for each input";
 constexpr const char* kDistanceFormats = "Write the squared distances to .npy, .csv or .tsv";
+constexpr const char* kNearestFormats = "Write each row's nearest centroids to .npy, .csv or .tsv";
+constexpr const char* kNearestDistanceFormats = "Write the squared distances to those, likewise";
 
 FlagGroup results(Arguments& a, Flag file) {
   return {"Output",
           {std::move(file), toggle("--distances", "Also keep each row's squared distance to its centroid", a.distances),
-           toggle("--lists", "Also keep the rows grouped by cluster (IVF lists)", a.lists),
+           nearest(a), toggle("--lists", "Also keep the rows grouped by cluster (IVF lists)", a.lists),
            count("--preview-rows", "Most input rows kept for the report [4000]", a.preview_rows, 0, 100'000),
            word("--export-centroids", "FILE", kCentroidFormats, a.exports.centroids),
            word("--export-labels", "FILE", kLabelFormats, a.exports.labels),
            word("--export-distances", "FILE", kDistanceFormats, a.exports.distances),
+           word("--export-nearest", "FILE", kNearestFormats, a.exports.nearest),
+           word("--export-nearest-distances", "FILE", kNearestDistanceFormats, a.exports.nearest_distances),
            word("--export-table", "FILE", "Write ids, clusters and distances to .parquet or .csv", a.exports.table),
            force(a), json(a), quiet(a)}};
 }
@@ -240,7 +255,7 @@ CommandSpec fit(Arguments& a) {
           "Cluster the rows of one or more files",
           Operands::inputs,
           {clustering(a), results(a, output(a, "The result, in HDF5")), reading_with_gaps(a), hardware(a),
-           std::move(long_runs), tuning(a)},
+           std::move(long_runs), plan_tuning(a)},
           {"flashkmeans fit sift.h5 -k 4096 -o result.h5",
            "flashkmeans fit sift.h5 -k 65536 --method minibatch -o result.h5",
            "flashkmeans fit shards/ -k 65536 --sample 2e7 -o ivf.h5 --lists --export-centroids ivf.fvecs",
@@ -261,8 +276,9 @@ CommandSpec assign(Arguments& a) {
           Operands::inputs,
           {std::move(own),
            results(a, word("-o,--output", "FILE", "The result, in HDF5; optional with an export", a.output)),
-           reading_with_gaps(a), hardware(a), tuning(a)},
-          {"flashkmeans assign new.npy --centroids result.h5 --export-labels labels.npy"}};
+           reading_with_gaps(a), hardware(a), plan_tuning(a)},
+          {"flashkmeans assign new.npy --centroids result.h5 --export-labels labels.npy",
+           "flashkmeans assign queries.npy --centroids ivf.h5 --nearest 16 --export-nearest probes.npy"}};
 }
 
 CommandSpec quantize(Arguments& a) {
@@ -294,7 +310,7 @@ CommandSpec info(Arguments& a) {
           "info",
           "Show what files hold, the devices, and with -k the memory plan",
           Operands::optional_inputs,
-          {{"Output", {json(a)}}, clustering(a), reading_with_gaps(a), hardware(a), tuning(a)},
+          {{"Output", {nearest(a), json(a)}}, clustering(a), reading_with_gaps(a), hardware(a), plan_tuning(a)},
           {"flashkmeans info", "flashkmeans info data.h5 -k 4096 --device-memory 8G", "flashkmeans info result.h5"}};
 }
 
@@ -332,7 +348,10 @@ CommandSpec export_result(Arguments& a) {
           {{"Output",
             {word("--centroids", "FILE", kCentroidFormats, a.exports.centroids),
              word("--labels", "FILE", kLabelFormats, a.exports.labels),
-             word("--distances", "FILE", kDistanceFormats, a.exports.distances), force(a), quiet(a)}}},
+             word("--distances", "FILE", kDistanceFormats, a.exports.distances),
+             word("--nearest", "FILE", kNearestFormats, a.exports.nearest),
+             word("--nearest-distances", "FILE", kNearestDistanceFormats, a.exports.nearest_distances), force(a),
+             quiet(a)}}},
           {"flashkmeans export result.h5 --centroids centroids.fvecs --labels labels.npy"}};
 }
 

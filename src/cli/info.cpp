@@ -108,7 +108,7 @@ void run_info(const Arguments& arguments, Console& console) {
   std::unique_ptr<io::Input> rows;
   if (plans) {
     survey.input = &problem.emplace(arguments, arguments.resources, console).rows();
-    Plan plan(problem->resources());
+    Plan plan = make_plan(arguments, problem->resources());
     survey.plan = problem->budget().spend(
         [&] { return arguments.method.memory_plan(plan, problem->rows(), problem->options()); });
   } else if (!data.inputs.empty()) {

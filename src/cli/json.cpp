@@ -26,6 +26,7 @@ Json to_json(const FinishedRun& run) {
           {"skipped_rows", record.skipped_rows},
           {"dims", record.dims},
           {"clusters", record.settings.clusters},
+          {"nearest", record.nearest},
           {"iterations", record.summary.iterations},
           {"converged", record.summary.converged},
           {"inertia", record.summary.inertia},

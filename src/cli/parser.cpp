@@ -97,6 +97,7 @@ void settle_implications(Arguments& arguments) {
     arguments.options.init = Init::random;
   }
   const bool labels = arguments.options.relabel;
+  if (!labels && arguments.nearest > 0) misuse("--nearest needs the last pass, which --no-labels skips");
   Exports of_rows = arguments.exports;
   of_rows.centroids.clear();
   if (!labels && (arguments.distances || arguments.lists || !of_rows.paths().empty())) {

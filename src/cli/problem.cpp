@@ -59,10 +59,23 @@ void check_clustering_flags(const Arguments& arguments) {
   if (arguments.output.empty() && arguments.exports.paths().empty())
     misuse("assign needs -o FILE, or an export such as --export-labels FILE");
   if (arguments.output.empty() && arguments.lists) misuse("--lists are kept in the result, and need -o FILE");
+  if (arguments.exports.need_nearest() && arguments.nearest == 0)
+    misuse("--export-nearest and --export-nearest-distances need --nearest N");
+  if (arguments.output.empty() && arguments.nearest > 0 && !arguments.exports.need_nearest() &&
+      arguments.exports.table.empty()) {
+    misuse("--nearest needs -o FILE, --export-nearest FILE or --export-table FILE to hold its lists");
+  }
   if (!arguments.start.path.empty()) return;
   if (arguments.options.clusters == 0) misuse("give the number of clusters with -k, or centroids with --init FILE");
   if (arguments.options.frozen > 0) misuse("--frozen needs centroids from --init FILE");
   if (arguments.grow) misuse("--grow needs centroids from --init FILE");
+}
+
+Plan make_plan(const Arguments& arguments, const Resources& resources) {
+  Plan plan(resources);
+  plan.set_search(arguments.search);
+  plan.set_nearest({.count = arguments.nearest});
+  return plan;
 }
 
 Problem::Problem(const Arguments& arguments, Resources resources, const Console& console)
@@ -156,7 +169,7 @@ void Problem::divide_budget(const Arguments& arguments) {
         "the report, which --preview-rows 0 goes without",
         io::RowSample::memory_for(*rows_, arguments.preview_rows) + io::DistanceTally::memory_for(options_.clusters));
   }
-  budget_.charge("writing the result", 4 * io::WholePageWriter::kPageBytes);
+  budget_.charge("writing the result", (arguments.nearest > 0 ? 8 : 4) * io::WholePageWriter::kPageBytes);
   // Also before there is one, so that a budget that starts a run with --resume can continue it.
   if (arguments.resume || (arguments.command == Command::fit && exists(io::checkpoint_path_for(arguments.output)))) {
     const int64_t sets = options_.n_init > 1 ? 3 : 2;
@@ -171,8 +184,9 @@ void Problem::divide_budget(const Arguments& arguments) {
 void Problem::refuse_budget(const Arguments& arguments) const {
   Resources alone = resources_;
   alone.communicator = nullptr;
-  Plan plan(alone);
+  Plan plan = make_plan(arguments, alone);
   IdleSink sink(true);
+  plan.set_nearest({.count = arguments.nearest, .sink = &sink});
   budget_.spend([&] {
     arguments.command == Command::assign ? plan.assign(*rows_, options_.start, options_, {.sink = &sink})
                                          : method_.fit(plan, *rows_, options_, {.sink = &sink});
@@ -188,6 +202,9 @@ void Problem::settle_clusters(const Arguments& arguments) {
   if (options_.clusters < given) misuse("-k is ", options_.clusters, ", but ", holds);
   if (given > 0 && options_.clusters > given && !arguments.grow && options_.frozen == 0) {
     misuse("-k is ", options_.clusters, ", but ", holds, "; add --grow to seed the other clusters");
+  }
+  if (arguments.nearest > options_.clusters) {
+    misuse("--nearest is ", arguments.nearest, ", but can be at most the number of clusters, ", options_.clusters);
   }
   if (arguments.command != Command::assign && options_.clusters > rows_->rows()) {
     const std::string where = arguments.inputs.size() == 1 ? arguments.inputs[0] + " holds" : "the inputs hold";

@@ -25,8 +25,11 @@ int64_t sample_rows(const Arguments& arguments, const RowSource& rows);
 /// Refuses what can be refused without the files.
 void check_clustering_flags(const Arguments& arguments);
 
+/// A plan with --search, and with room for --nearest. A run gives it a sink for those.
+Plan make_plan(const Arguments& arguments, const Resources& resources);
+
 /// Drops what it is given. Without a sink, the library would hold all labels.
-class IdleSink final : public RowSink {
+class IdleSink final : public RowSink, public NearestSink {
  public:
   explicit IdleSink(bool wants_distances) : wants_distances_(wants_distances) {}
   [[nodiscard]] bool wants_distances() const override { return wants_distances_; }

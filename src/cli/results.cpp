@@ -16,6 +16,7 @@ namespace {
 
 void export_quantizer(const io::QuantizerReader& file, const Exports& exports) {
   if (!exports.distances.empty()) io::refuse(file.path(), "a quantizer holds no distances");
+  if (exports.need_nearest()) io::refuse(file.path(), "a quantizer holds no nearest centroids");
   if (!exports.centroids.empty())
     io::export_centroids(exports.centroids, file.centroids(), file.shape().codebook_dims());
   if (!exports.labels.empty()) {
@@ -30,7 +31,7 @@ void run_export(const Arguments& arguments, const Console& console) {
   Destinations destinations(arguments, io::FileKind::other, console);
   const std::string& path = arguments.inputs.front();
   std::vector<std::string> written = arguments.exports.paths();
-  if (written.empty()) misuse("export needs --centroids, --labels or --distances");
+  if (written.empty()) misuse("export needs --centroids, --labels, --distances or --nearest");
   if (io::kind_of(path) == io::FileKind::quantizer) {
     destinations.add_shards({});
     export_quantizer(io::QuantizerReader(path), arguments.exports);

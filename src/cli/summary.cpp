@@ -96,6 +96,7 @@ Facts outcome_facts(const io::RunRecord& record, const ClusterSizes& sizes) {
   if (record.skipped_rows > 0) {
     facts.push_back({"skipped", count_text(record.skipped_rows, "row") + " with a missing value, labelled -1"});
   }
+  if (record.nearest > 0) facts.push_back({"nearest", count_text(record.nearest, "centroid") + " listed for each row"});
   const io::Settings& settings = record.settings;
   if (settings.is_minibatch())
     facts.push_back({"training", concat("mini-batches, ", number_text(settings.epochs, 3), " epochs")});

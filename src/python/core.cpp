@@ -41,6 +41,10 @@ Enum choose(std::string_view option, std::string_view given, std::initializer_li
   throw Error(ErrorCode::invalid_argument, message);
 }
 
+Switch choose_switch(std::string_view option, std::string_view given) {
+  return choose<Switch>(option, given, {"auto", "on", "off"});
+}
+
 Resources make_resources(std::string device, int64_t device_memory, int64_t host_memory, int threads,
                          std::string_view kernel, std::string_view skipping, bool changed_rows_only, bool overlap,
                          int64_t block_rows, int centroid_splits) {
@@ -49,7 +53,7 @@ Resources make_resources(std::string device, int64_t device_memory, int64_t host
           .host_memory = host_memory,
           .threads = threads,
           .tuning = {.kernel = choose<Kernel>("kernel", kernel, {"auto", "wgmma", "mma", "mma_k8"}),
-                     .skipping = choose<Switch>("skipping", skipping, {"auto", "on", "off"}),
+                     .skipping = choose_switch("skipping", skipping),
                      .changed_rows_only = changed_rows_only,
                      .overlap = overlap,
                      .block_rows = block_rows,
@@ -82,6 +86,7 @@ class ProgressRelay {
 struct Settings {
   Options options;
   std::optional<MiniBatch> minibatch;
+  int nearest;
   nb::object start;
   nb::object weights;
   nb::object callback;
@@ -90,7 +95,7 @@ struct Settings {
 Settings make_settings(int64_t clusters, std::string_view init, const nb::object& start, int64_t frozen, int max_iter,
                        double tol, uint64_t seed, int n_init, std::string_view metric, std::string_view empty,
                        const nb::object& weights, int64_t sample, bool relabel, const nb::object& callback,
-                       std::string_view method, double epochs) {
+                       std::string_view method, double epochs, int nearest) {
   const auto rows_of = [](nb::handle operand) { return operand.is_none() ? Rows() : nb::cast<Operand&>(operand).rows; };
   return {.options = {.clusters = clusters,
                       .init = choose<Init>("init", init == "k-means++" ? "kmeans++" : init, {"kmeans++", "random"}),
@@ -107,6 +112,7 @@ Settings make_settings(int64_t clusters, std::string_view init, const nb::object
                       .relabel = relabel,
                       .on_progress = ProgressRelay(callback)},
           .minibatch = method == "minibatch" ? std::optional(MiniBatch{epochs, max_iter}) : std::nullopt,
+          .nearest = nearest,
           .start = start,
           .weights = weights,
           .callback = callback};
@@ -115,14 +121,17 @@ Settings make_settings(int64_t clusters, std::string_view init, const nb::object
 /// A `Plan` that is made when needed and survives `fork`. The Python side lets one thread use it at a time.
 class Engine {
  public:
-  explicit Engine(Resources resources) : resources_(std::move(resources)) { plan(); }
+  Engine(Resources resources, std::string_view search)
+      : resources_(std::move(resources)), search_(choose_switch("search", search)) {
+    plan();
+  }
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine() { release(); }
 
-  /// Assigns if there are centroids, and fits otherwise. `addresses` are in the order of `Outputs`.
+  /// Assigns if there are centroids, and fits otherwise. `addresses` are in the order of `Outputs`, then of `Nearest`.
   nb::tuple run(const Operand& x, const Operand* centroids, const Settings& settings, uintptr_t stream,
-                const std::array<uintptr_t, 6>& addresses) {
+                const std::array<uintptr_t, 8>& addresses) {
     const Outputs outputs{.location = x.rows.view.location,
                           .centroids = pointer<double>(addresses[0]),
                           .counts = pointer<int64_t>(addresses[1]),
@@ -135,6 +144,9 @@ class Engine {
       const nb::gil_scoped_release released;
       Plan& current = plan();
       current.set_stream(pointer(stream));
+      // Every call sets this, so none finds the buffers of the last.
+      current.set_nearest(
+          {settings.nearest, outputs.location, pointer<int32_t>(addresses[6]), pointer<double>(addresses[7])});
       if (centroids != nullptr) {
         result = &current.assign(x.rows, centroids->rows.view, settings.options, outputs);
       } else if (settings.minibatch) {
@@ -147,6 +159,7 @@ class Engine {
   }
 
   nb::tuple memory_plan(const Operand& x, const Settings& settings) {
+    plan().set_nearest({.count = settings.nearest});
     return describe(settings.minibatch ? plan().minibatch_memory_plan(x.rows, settings.options, *settings.minibatch)
                                        : plan().memory_plan(x.rows, settings.options));
   }
@@ -161,12 +174,14 @@ class Engine {
   Plan& plan() {
     if (plan_ == nullptr || owner_ != getpid()) {
       plan_ = new Plan(resources_);
+      plan_->set_search(search_);
       owner_ = getpid();
     }
     return *plan_;
   }
 
   Resources resources_;
+  Switch search_;
   Plan* plan_ = nullptr;
   pid_t owner_ = 0;
 };
@@ -268,10 +283,10 @@ void bind(nb::module_& module) {
   module.def("make_settings", &make_settings, "k"_a = 0, "init"_a = "kmeans++", "start"_a = nb::none(), "frozen"_a = 0,
              "max_iter"_a = options.max_iter, "tol"_a = options.tol, "seed"_a = 0, "n_init"_a = 1, "metric"_a = "l2",
              "empty"_a = "farthest", "weights"_a = nb::none(), "sample"_a = 0, "relabel"_a = true,
-             "on_progress"_a = nb::none(), "method"_a = "lloyd", "epochs"_a = 0.0);
+             "on_progress"_a = nb::none(), "method"_a = "lloyd", "epochs"_a = 0.0, "nearest"_a = 0);
 
   nb::class_<Engine>(module, "Engine")
-      .def(nb::init<Resources>())
+      .def(nb::init<Resources, std::string_view>())
       .def("run", &Engine::run, "x"_a, "centroids"_a.none(), "settings"_a, "stream"_a, "addresses"_a)
       .def("memory_plan", &Engine::memory_plan)
       .def("release", &Engine::release);

@@ -19,12 +19,14 @@ struct ResultArray {
   int axes;
 };
 
-constexpr std::array<ResultArray, 6> kResultArrays = {{{"centroids", io::Scalar::f64, "float64", 2},
+constexpr std::array<ResultArray, 8> kResultArrays = {{{"centroids", io::Scalar::f64, "float64", 2},
                                                        {"counts", io::Scalar::i64, "int64", 1},
                                                        {"labels", io::Scalar::i32, "int32", 1},
                                                        {"distances", io::Scalar::f64, "float64", 1},
                                                        {"order", io::Scalar::i64, "int64", 1},
-                                                       {"offsets", io::Scalar::i64, "int64", 1}}};
+                                                       {"offsets", io::Scalar::i64, "int64", 1},
+                                                       {"nearest", io::Scalar::i32, "int32", 2},
+                                                       {"nearest_distances", io::Scalar::f64, "float64", 2}}};
 
 /// Calls `visit(key, member)` for what `Result._run` holds by name.
 template <class Record, class Visitor>

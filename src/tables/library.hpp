@@ -75,6 +75,8 @@ struct ClusterRows {
   std::span<const io::IdRange> ids;
   std::span<const int32_t> clusters;
   std::span<const double> distances;
+  std::span<const int32_t> nearest;  ///< The same number for each row, or none.
+  std::span<const double> nearest_distances;
 };
 
 class TableWriter {
@@ -93,10 +95,11 @@ class Library {
   virtual ~Library() = default;
   /// The file is opened again for each use, so `path` should be absolute.
   [[nodiscard]] virtual std::unique_ptr<Table> open(const std::string& path, Container container) const = 0;
-  [[nodiscard]] virtual std::unique_ptr<TableWriter> parquet_writer(const IdColumn& id, ByteSink sink) const = 0;
+  [[nodiscard]] virtual std::unique_ptr<TableWriter> parquet_writer(const IdColumn& id, int64_t nearest,
+                                                                    ByteSink sink) const = 0;
 };
 
 }  // namespace flashkmeans::tables
 
 /// The number in the name changes whenever this header does.
-extern "C" FLASHKMEANS_API const flashkmeans::tables::Library* flashkmeans_arrow_library_1();
+extern "C" FLASHKMEANS_API const flashkmeans::tables::Library* flashkmeans_arrow_library_2();

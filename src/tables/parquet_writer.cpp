@@ -1,4 +1,5 @@
-// A table of ids, clusters and distances.
+// A table of ids, clusters and distances, and lists of the nearest centroids.
+#include <arrow/array/array_nested.h>
 #include <arrow/array/builder_binary.h>
 #include <arrow/array/builder_primitive.h>
 #include <arrow/compute/cast.h>
@@ -46,6 +47,22 @@ std::shared_ptr<arrow::ChunkedArray> column_of(std::span<const T> values) {
       std::make_shared<Array>(std::ssize(values), arrow::Buffer::Wrap(values.data(), values.size())));
 }
 
+template <class T>
+std::shared_ptr<arrow::ChunkedArray> lists_of(std::span<const T> values, int32_t length) {
+  return std::make_shared<arrow::ChunkedArray>(
+      checked(arrow::FixedSizeListArray::FromArrays(column_of(values)->chunk(0), length)));
+}
+
+std::shared_ptr<arrow::Schema> table_schema(const IdColumn& id, int32_t nearest) {
+  arrow::FieldVector fields = {arrow::field(id.name, written_type(id)), arrow::field("cluster", arrow::int32()),
+                               arrow::field("distance", arrow::float64())};
+  if (nearest > 0) {
+    fields.push_back(arrow::field("nearest", arrow::fixed_size_list(arrow::int32(), nearest)));
+    fields.push_back(arrow::field("nearest_distances", arrow::fixed_size_list(arrow::float64(), nearest)));
+  }
+  return arrow::schema(fields);
+}
+
 std::shared_ptr<arrow::Array> row_numbers(int64_t first, int64_t count) {
   arrow::Int64Builder numbers(allocator());
   for (int64_t row = first; row < first + count; ++row) check(numbers.Append(row));
@@ -54,10 +71,8 @@ std::shared_ptr<arrow::Array> row_numbers(int64_t first, int64_t count) {
 
 class ParquetWriter final : public TableWriter {
  public:
-  ParquetWriter(const IdColumn& id, ByteSink sink)
-      : id_(id),
-        schema_(arrow::schema({arrow::field(id.name, written_type(id)), arrow::field("cluster", arrow::int32()),
-                               arrow::field("distance", arrow::float64())})) {
+  ParquetWriter(const IdColumn& id, int32_t nearest, ByteSink sink)
+      : id_(id), nearest_(nearest), schema_(table_schema(id, nearest)) {
     parquet::WriterProperties::Builder properties;
     properties.memory_pool(allocator())->compression(parquet::Compression::SNAPPY);
     properties.disable_dictionary()->enable_dictionary("cluster");
@@ -70,8 +85,13 @@ class ParquetWriter final : public TableWriter {
     arrow::ArrayVector ids;
     if (id_.example == nullptr) ids.push_back(row_numbers(rows.first, std::ssize(rows.clusters)));
     for (const io::IdRange& range : rows.ids) append_ids(range, ids);
-    const auto table = arrow::Table::Make(
-        schema_, {checked(arrow::ChunkedArray::Make(ids)), column_of(rows.clusters), column_of(rows.distances)});
+    arrow::ChunkedArrayVector columns = {checked(arrow::ChunkedArray::Make(ids)), column_of(rows.clusters),
+                                         column_of(rows.distances)};
+    if (nearest_ > 0) {
+      columns.push_back(lists_of(rows.nearest, nearest_));
+      columns.push_back(lists_of(rows.nearest_distances, nearest_));
+    }
+    const auto table = arrow::Table::Make(schema_, columns);
     check(writer_->WriteTable(*table, table->num_rows()));
   }
 
@@ -94,14 +114,15 @@ class ParquetWriter final : public TableWriter {
   }
 
   IdColumn id_;
+  int32_t nearest_;
   std::shared_ptr<arrow::Schema> schema_;
   std::unique_ptr<parquet::arrow::FileWriter> writer_;
 };
 
 }  // namespace
 
-std::unique_ptr<TableWriter> new_parquet_writer(const IdColumn& id, ByteSink sink) {
-  return std::make_unique<ParquetWriter>(id, std::move(sink));
+std::unique_ptr<TableWriter> new_parquet_writer(const IdColumn& id, int64_t nearest, ByteSink sink) {
+  return std::make_unique<ParquetWriter>(id, static_cast<int32_t>(nearest), std::move(sink));
 }
 
 }  // namespace flashkmeans::tables

@@ -13,7 +13,7 @@ namespace flashkmeans::tables {
 
 std::unique_ptr<Table> open_parquet(const std::string& path);
 std::unique_ptr<Table> open_ipc(const std::string& path, Container container);
-std::unique_ptr<TableWriter> new_parquet_writer(const IdColumn& id, ByteSink sink);
+std::unique_ptr<TableWriter> new_parquet_writer(const IdColumn& id, int64_t nearest, ByteSink sink);
 
 inline void check(const arrow::Status& status) {
   if (!status.ok()) throw std::runtime_error(status.message());

@@ -8,6 +8,7 @@
 #include "flashkmeans/flashkmeans.h"
 #include "flashkmeans/quantizers.hpp"
 #include "support/data.hpp"
+#include "support/oracle.hpp"
 
 // As in C, fields that are left out are zero.
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"
@@ -105,6 +106,45 @@ TEST_F(CApi, TakesRaggedBatches) {
   first.rows = 40;
   labels_.resize(40);
   EXPECT_EQ(labels_, fit(first, {.clusters = kClusters}).labels);
+}
+
+TEST_F(CApi, ListsTheNearestCentroidsInBuffersOrPieceByPiece) {
+  constexpr int kCount = 3;
+  Lists got{std::vector<int32_t>(kRows * kCount), std::vector<double>(kRows * kCount)};
+  Lists pieces = got;
+  const flashkmeans_outputs plain = outputs_;
+  outputs_.nearest = got.centroids.data();
+  outputs_.nearest_distances = got.distances.data();
+  EXPECT_FAILS(run(), FLASHKMEANS_INVALID_ARGUMENT, "nearest_count is 0");
+  outputs_.nearest_count = kCount;
+  ASSERT_OK(run());
+  const Lists want = oracle_nearest(matrix_, Matrix(kDims, centroids_), kCount);
+  EXPECT_EQ(got.centroids, want.centroids);
+  EXPECT_EQ(got.distances, want.distances);
+
+  // A caller from before these fields must not have its call write to the last one's buffers.
+  got.centroids.assign(kRows * kCount, -1);
+  outputs_.struct_size = offsetof(flashkmeans_outputs, nearest_count);
+  ASSERT_OK(run());
+  EXPECT_EQ(got.centroids, std::vector<int32_t>(kRows * kCount, -1));
+
+  outputs_ = plain;
+  outputs_.nearest_count = kCount;
+  outputs_.context = &pieces;
+  outputs_.write_nearest = [](void* context, int64_t first, int64_t count, const int32_t* nearest,
+                              const double* distances) {
+    auto& lists = *static_cast<Lists*>(context);
+    std::copy_n(nearest, count * kCount, lists.centroids.begin() + first * kCount);
+    std::copy_n(distances, count * kCount, lists.distances.begin() + first * kCount);
+    return 0;
+  };
+  const Matrix centroids(kDims, centroids_);
+  const flashkmeans_rows c_centroids = c_rows(centroids);
+  ASSERT_OK(flashkmeans_assign(plan_, &rows_, &c_centroids, nullptr, &outputs_));
+  EXPECT_EQ(pieces.centroids, want.centroids);
+  EXPECT_EQ(pieces.distances, want.distances);
+  outputs_.write_nearest = [](void*, int64_t, int64_t, const int32_t*, const double*) { return 5; };
+  EXPECT_FAILS(run(), FLASHKMEANS_IO_ERROR, "write_nearest callback returned 5");
 }
 
 TEST_F(CApi, ReadsAndWritesThroughCallbacks) {

@@ -68,11 +68,11 @@ def test_ranks_give_one_result_with_the_same_bits(rows):
 def test_no_page_of_the_result_has_two_writers():
     """NFS would send back both machines' copies of the page, and the later would undo the earlier."""
     save("in.h5", np.random.default_rng(0).normal(size=(150_001, 9)))
-    words = (*FIT, "-k", 5, "--max-iter", 1, "--distances", "--lists", "--block-rows", 3000)
+    words = (*FIT, "-k", 5, "--max-iter", 1, "--distances", "--lists", "--nearest", 3, "--block-rows", 3000)
     run(*words)
     alone = load()
     run(*words, launcher=ranks(3), env={**faults(slow_ms=0, file="out.h5.partial"), "WRITE_LOG": "writes"})
-    assert_same(load(), alone, "distances", "order", "preview/rows", "preview/labels")
+    assert_same(load(), alone, "distances", "order", "nearest", "nearest_distances", "preview/rows", "preview/labels")
     pages = [set(), set(), set()]
     for rank, offset, size in np.loadtxt("writes", "i8"):
         pages[rank] |= set(range(offset >> 16, (offset + size - 1 >> 16) + 1))

@@ -70,6 +70,7 @@ def test_pickled_results_open_whole(stored):
     for name in ("distances", "order", "offsets", "history", "converged"):
         np.testing.assert_array_equal(getattr(result, name), getattr(expected, name))
     assert (result.seconds, result.memory, result.columns) == (stored["timings"], stored["memory"], None)
+    assert result.nearest is result.nearest_distances is None
     assert_same(stored["batch"], flashkmeans.fit(x.reshape(2, 12, 4), 3))
 
 

@@ -174,3 +174,17 @@ def test_what_cannot_be_exported_is_refused_before_the_work(words, cause):
     before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
     assert cause in run("fit", "in", *words, "-k", 3, "-o", "out.h5", status=None).stderr
     assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before
+
+
+def test_the_nearest_centroids_are_lists_in_parquet():
+    np.save("in.npy", numbers(5000, 4))
+    run("fit", "in.npy", "-k", 200, "--max-iter", 1, "--nearest", 200, "-o", "out.h5", "--export-table", "t.parquet")
+    table, result = pq.read_table("t.parquet"), load()
+    assert table.column_names == ["row", "cluster", "distance", "nearest", "nearest_distances"]
+    for name in ("nearest", "nearest_distances"):
+        np.testing.assert_array_equal(np.stack(table[name].to_numpy()), result[name], strict=True)
+
+    words = ("fit", write_table("in.parquet", {"nearest": [7, 8], "x": [0.0, 1.0]}), "--id-column", "nearest", "-k", 2)
+    run(*words, "-o", "out.h5", "--export-table", "plain.parquet")
+    refused = run(*words, "-o", "out.h5", "--nearest", 2, "--export-table", "lists.parquet", status=2)
+    assert 'cannot be named "nearest"' in refused.stderr

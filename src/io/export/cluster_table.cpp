@@ -1,5 +1,6 @@
 #include "io/export/cluster_table.hpp"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 
@@ -17,11 +18,22 @@ bool starts_like_formula(std::string_view cell) {
   return first != std::string_view::npos && std::string_view("=+-@\t\r\n").find(cell[first]) != std::string_view::npos;
 }
 
+/// The columns after the id. CSV has no lists, so it numbers their places.
+std::vector<std::string> csv_columns(int64_t nearest) {
+  std::vector<std::string> names = {"cluster", "distance"};
+  for (const char* list : {"nearest_", "nearest_distance_"}) {
+    for (int64_t place = 1; place <= nearest; ++place) names.push_back(concat(list, place));
+  }
+  return names;
+}
+
 class CsvWriter final : public tables::TableWriter {
  public:
-  CsvWriter(const tables::IdColumn& id, StagedFile& file, int64_t& guarded) : id_(id), file_(file), guarded_(guarded) {
+  CsvWriter(const tables::IdColumn& id, int64_t nearest, StagedFile& file, int64_t& guarded)
+      : id_(id), nearest_(nearest), file_(file), guarded_(guarded) {
     append_cell(id.name, starts_like_formula(id.name));
-    text_ += ",cluster,distance\n";
+    for (const std::string& name : csv_columns(nearest)) text_ += "," + name;
+    text_ += '\n';
   }
 
   void write(const tables::ClusterRows& rows) override {
@@ -40,7 +52,10 @@ class CsvWriter final : public tables::TableWriter {
         text_ += ',';
       }
       append_number(rows.clusters[row], ',');
-      append_number(rows.distances[row], '\n');
+      append_number(rows.distances[row], ',');
+      for (const int32_t centroid : rows.nearest.subspan(row * nearest_, nearest_)) append_number(centroid, ',');
+      for (const double square : rows.nearest_distances.subspan(row * nearest_, nearest_)) append_number(square, ',');
+      text_.back() = '\n';
     }
     finish();
   }
@@ -68,6 +83,7 @@ class CsvWriter final : public tables::TableWriter {
   }
 
   tables::IdColumn id_;
+  int64_t nearest_;
   StagedFile& file_;
   int64_t& guarded_;
   std::string text_;
@@ -88,32 +104,44 @@ void check_table_format(const std::string& path) {
   }
 }
 
-void check_table_ids(const Input& input) {
+void check_table_ids(const Input& input, int64_t nearest) {
   const std::string name = id_column_of(input).name;
-  if (name == "cluster" || name == "distance") {
+  std::vector<std::string> taken = csv_columns(nearest);
+  if (nearest > 0) taken.insert(taken.end(), {"nearest", "nearest_distances"});
+  if (std::ranges::find(taken, name) != taken.end()) {
     throw Error(ErrorCode::invalid_argument,
                 concat("the ids cannot be named \"", name, "\", since the table has a column of that name"));
   }
 }
 
 int64_t export_table(const ExportPart& part, const Input& input, const ReadColumn<int32_t>& clusters,
-                     const ReadColumn<double>& distances) {
+                     const ReadColumn<double>& distances, const NearestColumns& nearest) {
   constexpr int64_t kPieceRows = 1 << 17;
+  const int64_t piece_rows = std::min(kPieceRows, 4 * kPieceRows / (1 + nearest.count));
   StagedFile file(part.path);
   int64_t guarded_ids = 0;
   std::vector<int32_t> labels;
   std::vector<double> squares;
+  std::vector<int32_t> listed;
+  std::vector<double> listed_squares;
   try {
     const tables::IdColumn id = id_column_of(input);
     const auto append = [&](std::string_view bytes) { file.append(bytes); };
-    const auto writer = is_parquet(part.path) ? arrow_library(part.path, "Parquet").parquet_writer(id, append)
-                                              : std::make_unique<CsvWriter>(id, file, guarded_ids);
-    for (int64_t first = part.first_row, end = first + part.rows; first < end; first += kPieceRows) {
-      labels.resize(std::min(kPieceRows, end - first));
+    const auto writer = is_parquet(part.path)
+                            ? arrow_library(part.path, "Parquet").parquet_writer(id, nearest.count, append)
+                            : std::make_unique<CsvWriter>(id, nearest.count, file, guarded_ids);
+    for (int64_t first = part.first_row, end = first + part.rows; first < end; first += piece_rows) {
+      labels.resize(std::min(piece_rows, end - first));
       squares.resize(labels.size());
       clusters(first, labels);
       distances(first, squares);
-      writer->write({first, input.id_ranges(first, std::ssize(labels)), labels, squares});
+      if (nearest.count > 0) {
+        listed.resize(labels.size() * nearest.count);
+        listed_squares.resize(listed.size());
+        nearest.centroids(first, listed);
+        nearest.distances(first, listed_squares);
+      }
+      writer->write({first, input.id_ranges(first, std::ssize(labels)), labels, squares, listed, listed_squares});
     }
     writer->finish();
   } catch (const Error&) {

@@ -159,4 +159,12 @@ void export_distances(const std::string& path, int64_t rows, const ReadColumn<do
   write_rows(path, format_for(Exported::distances, path), {.rows = rows, .is_column = true}, read);
 }
 
+void export_nearest(const std::string& path, int64_t rows, int64_t count, const ReadColumn<int32_t>& read) {
+  write_rows(path, format_for(Exported::labels, path), {.rows = rows, .dims = count}, read);
+}
+
+void export_nearest_distances(const std::string& path, int64_t rows, int64_t count, const ReadColumn<double>& read) {
+  write_rows(path, format_for(Exported::distances, path), {.rows = rows, .dims = count}, read);
+}
+
 }  // namespace flashkmeans::io

@@ -28,4 +28,8 @@ void export_labels(const std::string& path, int64_t rows, const ReadColumn<int32
 void export_codes(const std::string& path, int64_t rows, int64_t codebooks, const ReadColumn<int32_t>& read);
 void export_distances(const std::string& path, int64_t rows, const ReadColumn<double>& read);
 
+/// `count` values in every row.
+void export_nearest(const std::string& path, int64_t rows, int64_t count, const ReadColumn<int32_t>& read);
+void export_nearest_distances(const std::string& path, int64_t rows, int64_t count, const ReadColumn<double>& read);
+
 }  // namespace flashkmeans::io

@@ -63,6 +63,7 @@ struct RunRecord {
   int64_t rows = 0;
   int64_t skipped_rows = 0;  ///< Of those; their label is -1.
   int64_t dims = 0;
+  int64_t nearest = 0;  ///< Centroids listed for each row. No setting, since it changes nothing else.
   Settings settings;
   Summary summary;
   std::vector<Shard> shards;

@@ -28,6 +28,12 @@ ResultReader::ResultReader(const std::string& path)
       (has_labels() && (std::ssize(counts_) != centroids[0] || uncounted != 0))) {
     refuse(path, "the result is damaged: its centroids, labels and counts do not fit together");
   }
+  if (archive_->has("nearest")) {
+    const Shape nearest = archive_->shape("nearest", 2);
+    record_.nearest = nearest[1];
+    if (nearest[0] != record_.rows || nearest[1] > centroids[0] || nearest != archive_->shape("nearest_distances", 2))
+      refuse(path, "the result is damaged: its nearest centroids do not fit its labels");
+  }
   if (!record_.columns.empty() && std::ssize(record_.columns) != record_.dims) {
     refuse(path, "the result is damaged: its column names do not fit its centroids");
   }
@@ -52,6 +58,12 @@ void ResultReader::read_labels(int64_t first, std::span<int32_t> out) const { ar
 
 void ResultReader::read_distances(int64_t first, std::span<double> out) const {
   archive_->read("distances", first, out);
+}
+
+void ResultReader::read_nearest(int64_t first, std::span<int32_t> out) const { archive_->read("nearest", first, out); }
+
+void ResultReader::read_nearest_distances(int64_t first, std::span<double> out) const {
+  archive_->read("nearest_distances", first, out);
 }
 
 Profile ResultReader::profile() const {

@@ -28,6 +28,9 @@ class ResultReader {
   void read_centroids(int64_t first, std::span<double> out) const;
   void read_labels(int64_t first, std::span<int32_t> out) const;
   void read_distances(int64_t first, std::span<double> out) const;
+  /// `record().nearest` values for each row.
+  void read_nearest(int64_t first, std::span<int32_t> out) const;
+  void read_nearest_distances(int64_t first, std::span<double> out) const;
 
   /// The stored one, or else one made from the distances. Without those too it is empty.
   [[nodiscard]] Profile profile() const;

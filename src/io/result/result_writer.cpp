@@ -28,6 +28,11 @@ ResultWriter::ResultWriter(StagedFile& file, const RunRecord& planned, ResultPar
     arrays.push_back({"labels", Scalar::i32, {rows_}, &layout_.labels});
   }
   if (parts.distances) arrays.push_back({"distances", Scalar::f64, {rows_}, &layout_.distances});
+  layout_.nearest_count = planned.nearest;
+  if (planned.nearest > 0) {
+    arrays.push_back({"nearest", Scalar::i32, {rows_, planned.nearest}, &layout_.nearest});
+    arrays.push_back({"nearest_distances", Scalar::f64, {rows_, planned.nearest}, &layout_.nearest_distances});
+  }
   if (parts.lists) {
     arrays.push_back({"order", Scalar::i64, {rows_ - planned.skipped_rows}, &order_});
     arrays.push_back({"offsets", Scalar::i64, {clusters + 1}, &offsets_});
@@ -91,6 +96,11 @@ void ResultWriter::finish(const RunRecord& record) {
   ArchiveWriter archive(file_);
   write_record(archive, record);
   archive.close();
+}
+
+void NearestWriter::write(int64_t first, std::span<const int32_t> centroids, std::span<const double> distances) {
+  put(pages_, layout_.nearest, first * layout_.nearest_count, centroids);
+  put(pages_, layout_.nearest_distances, first * layout_.nearest_count, distances);
 }
 
 RowWriter::RowWriter(const std::string& path, const RowLayout& layout, const RowSample& sample)

@@ -19,6 +19,9 @@ struct RowLayout {
   int64_t distances = 0;
   int64_t sample_rows = 0;
   int64_t sample_labels = 0;
+  int64_t nearest = 0;
+  int64_t nearest_distances = 0;
+  int64_t nearest_count = 0;  ///< The width of those two.
 };
 
 struct ResultParts {
@@ -50,6 +53,17 @@ class ResultWriter {
   int64_t offsets_ = 0;
 };
 
+class NearestWriter final : public NearestSink {
+ public:
+  NearestWriter(WholePageWriter& pages, const RowLayout& layout) : pages_(pages), layout_(layout) {}
+
+  void write(int64_t first, std::span<const int32_t> centroids, std::span<const double> distances) override;
+
+ private:
+  WholePageWriter& pages_;
+  const RowLayout& layout_;
+};
+
 class RowWriter final : public RowSink {
  public:
   /// Opens the unfinished result that will be at `path`.
@@ -57,6 +71,8 @@ class RowWriter final : public RowSink {
 
   [[nodiscard]] bool wants_distances() const override { return layout_.distances != 0; }
   void write(int64_t first, std::span<const int32_t> labels, std::span<const double> distances) override;
+  /// It shares this writer's pages, so the two must be called in turn, as the library does.
+  [[nodiscard]] NearestSink& nearest() { return nearest_; }
   /// Adds this process's part of the sample, and makes the pages that it filled visible to other machines. Returns the
   /// rest, which the process that owns the file must pass to `complete`.
   [[nodiscard]] std::string finish_pages();
@@ -68,6 +84,7 @@ class RowWriter final : public RowSink {
   WritableFile file_;
   WholePageWriter pages_{file_};
   RowLayout layout_;
+  NearestWriter nearest_{pages_, layout_};
   const RowSample& sample_;
   std::vector<int32_t> sample_labels_;  ///< -1 for other processes' rows.
 };

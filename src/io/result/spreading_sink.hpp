@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "flashkmeans/kmeans.hpp"
 #include "io/input.hpp"
 
 namespace flashkmeans::io {
@@ -17,11 +18,22 @@ class SpreadingSink final : public RowSink {
   void write(int64_t first, std::span<const int32_t> labels, std::span<const double> distances) override;
 
  private:
-  /// Where the stored rows that go with this kept row and later ones begin.
-  [[nodiscard]] int64_t border(int64_t kept_row) const;
-
   const Input& input_;
   RowSink& next_;
+};
+
+/// The same for lists of `count` nearest centroids.
+class SpreadingNearestSink final : public NearestSink {
+ public:
+  SpreadingNearestSink(const Input& input, int64_t count, NearestSink& next)
+      : input_(input), count_(count), next_(next) {}
+
+  void write(int64_t first, std::span<const int32_t> centroids, std::span<const double> distances) override;
+
+ private:
+  const Input& input_;
+  int64_t count_;
+  NearestSink& next_;
 };
 
 }  // namespace flashkmeans::io

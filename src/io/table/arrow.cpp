@@ -7,8 +7,8 @@
 namespace flashkmeans::io {
 
 const tables::Library& arrow_library(const std::string& path, std::string_view format) {
-  static const ModuleEntry entry = load_module("libflashkmeans_arrow.so", "flashkmeans_arrow_library_1", RTLD_NOW);
-  if (entry.function != nullptr) return *reinterpret_cast<decltype(&flashkmeans_arrow_library_1)>(entry.function)();
+  static const ModuleEntry entry = load_module("libflashkmeans_arrow.so", "flashkmeans_arrow_library_2", RTLD_NOW);
+  if (entry.function != nullptr) return *reinterpret_cast<decltype(&flashkmeans_arrow_library_2)>(entry.function)();
   refuse(path, format, " files need Apache Arrow, ",
          entry.failure.empty() ? "and this flashkmeans was built without it"
                                : concat("which cannot be loaded (", entry.failure, ")"),
