@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from . import photos, report, shapes, streaming, tables, texts, worker
+from . import photos, report, search, shapes, streaming, tables, texts, worker
 from .arrays import arrays_on
 from .compare import Comparison, compile_ahead
 from .contenders import CONTENDERS, CPU_PEERS, GPU_PEERS, OURS
@@ -27,13 +27,14 @@ from .studies import STUDIES, Job
 from .worker import NotMeasuredError, Worker
 
 ROOT = Path(__file__).resolve().parent.parent
-MEASUREMENTS = ["compare", *STUDIES, "streaming", "mpi"]
+MEASUREMENTS = ["compare", *STUDIES, "search", "streaming", "mpi"]
 MOST_MADE_ROWS, REPEATED_ROWS = 32 * shapes.M, 8 * shapes.M
 EXAMPLES = """examples:
   scripts/benchmark                                   the standard suite against every peer
   scripts/benchmark --file vectors.h5 -k 4096         your own rows
   scripts/benchmark --shapes ivf,2Mx96:1000:float16 --peers flashlib,cuml
   scripts/benchmark loss                              time to a held-out loss, beside e-means
+  scripts/benchmark search                            exact labels with and without the search, and the nearest few
   scripts/benchmark streaming --cases billion-file    a 32 GB file
   scripts/benchmark publish                           docs and README from benchmarks/results"""
 
@@ -61,7 +62,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--model", default=texts.MODEL, help=f"a name on huggingface.co or a folder; default {texts.MODEL}")
     add("--peers", help=f"of {', '.join(list(CONTENDERS)[1:])}; or none. Default: all for the device")
     add("--cases", help=f"for streaming, of {', '.join(case.name for case in streaming.CASES)}")
-    add("--shrink", type=positive, default=1, metavar="N", help="divide the sizes of streaming and mpi by N")
+    add("--shrink", type=positive, default=1, metavar="N", help="divide the sizes of search, streaming and mpi by N")
     add("--device", choices=["cuda", "cpu", "torch-cpu"], help="default: cuda if there is a GPU")
     add("--import", dest="imports", type=Path, action="append", default=[], metavar="FILE", help="outside timings")
     add("-o", "--output", type=Path, default=Path("build-benchmark/results.json"), help="added to if it exists")
@@ -102,7 +103,7 @@ class Run:
         device = options.device or ("cuda" if gpu else "cpu")
         if device != "cpu" and importlib.util.find_spec("torch") is None:
             raise ValueError("the GPU benchmarks need PyTorch; install it, or give --device cpu")
-        worker.preload(["benchmarks.streaming", "benchmarks.studies", *([] if device == "cpu" else ["torch"])])
+        worker.preload(["benchmarks.streaming", "benchmarks.search", *([] if device == "cpu" else ["torch"])])
         self.options = options
         self.settings = Settings(
             device,
@@ -121,9 +122,9 @@ class Run:
             kind: getattr(options, kind) for kind in ("sift", "patch", "tokens", "lines")
         }
 
-    def shapes(self, default: str) -> list[Shape]:
+    def shapes(self, default: str, own: Iterable[Shape] = ()) -> list[Shape]:
         options = self.options
-        chosen = shapes.select(options.shapes or default) if options.shapes or not options.file else []
+        chosen = shapes.select(options.shapes or default, own) if options.shapes or not options.file else []
         if options.file:
             if not options.k:
                 raise ValueError("--file needs -k")
@@ -200,6 +201,12 @@ class Run:
             study = STUDIES[name]
             chosen = self.shapes(study.shapes)
             self.run_jobs(name, [Job(study.function, shape, study.new_worker_for_each) for shape in chosen])
+        elif name == "search":
+            chosen = self.shapes(",".join(case.name for case in search.CASES), search.CASES)
+            for part, (function, own) in search.PARTS.items():
+                others = {case.name for case in search.CASES if case not in own}
+                sized = [search.shrunk(shape, self.options.shrink) for shape in chosen if shape.name not in others]
+                self.run_jobs(part, [Job(function, shape) for shape in sized])
         elif name == "streaming":
             cases = {case.name: case.shrunk(self.options.shrink) for case in streaming.CASES}
             # A new worker hands back the memory that the peers pinned.

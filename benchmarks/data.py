@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from .arrays import Array, HostArrays
+from .awkward_rows import AWKWARD_ROWS
 from .shapes import Shape
 
 _VECS = {".fvecs": "<f4", ".bvecs": "u1"}
@@ -52,6 +53,8 @@ def make_rows(shape: Shape, arrays: HostArrays) -> Array:
     """B x N x D."""
     if shape.source == "normal":
         return arrays.normal((shape.batch, shape.rows, shape.dims), shape.dtype)
+    if shape.source in AWKWARD_ROWS:
+        return AWKWARD_ROWS[shape.source](shape, arrays)[None]
     with open_matrix(shape.source) as matrix:
         if matrix.shape[0] < shape.rows or matrix.shape[1:] != (shape.dims,):
             raise ValueError(f"{shape.source} holds {matrix.shape}, but {shape.name} needs {shape.size}")

@@ -11,6 +11,19 @@ TOLERANCE = 1e-12
 """Relative room for the order in which float64 terms are added."""
 
 
+def wrong_labels(arrays: HostArrays, rows: Array, labels: Array, centroids: Array) -> int:
+    """How many rows of one problem have a nearer centroid than that of their label."""
+    labels = arrays.cast(labels, "int64")
+    if int(labels.min()) < 0 or int(labels.max()) >= len(centroids):
+        raise ValueError("a label is not the index of a centroid")
+    lloyd = Lloyd(arrays, "float64")
+    nearest = lloyd.assign(rows, centroids)
+    other = nearest != labels
+    claimed = lloyd.distances(rows[other], labels[other], centroids)
+    best = lloyd.distances(rows[other], nearest[other], centroids)
+    return int((claimed > best * (1 + TOLERANCE)).sum())
+
+
 @dataclass
 class Fit:
     centroids: Array
@@ -47,11 +60,7 @@ class Referee:
         starts = self.start if before is None else self.arrays.put(before.centroids)
         wrong, centroids_right = 0, True
         for rows, start, (labels, centroids) in zip(self.rows, starts, self._problems(fit), strict=True):
-            nearest = self.lloyd.assign(rows, start)
-            other = nearest != labels
-            claimed = self.lloyd.distances(rows[other], labels[other], start)
-            best = self.lloyd.distances(rows[other], nearest[other], start)
-            wrong += int((claimed > best * (1 + TOLERANCE)).sum())
+            wrong += wrong_labels(self.arrays, rows, labels, start)
             means = self.lloyd.update(rows, labels, start)
             centroids_right &= float(abs(centroids - means).max()) <= TOLERANCE * float(abs(means).max())
         self.step_seconds = time.perf_counter() - began

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from . import loss_tables, tables
+from . import loss_tables, search_tables, tables
 from .contenders import OURS
 from .results import Record, log, read_records
 from .shapes import GROUPS, Shape
@@ -28,10 +28,14 @@ def _headline(records: list[Record]) -> str:
     return f"{table}\n\nMilliseconds an iteration on one {records[0]['machine']['gpu']}. {tables.mean_ratio(records)}"
 
 
+def _tables(records: list[Record]) -> dict[str, str]:
+    return tables.by_study(records) | loss_tables.by_study(records) | search_tables.by_study(records)
+
+
 def _parts(records: list[Record], plots: Path) -> dict[str, str | Path]:
     """Markdown and pictures, by the names that markers use."""
     records = sorted(records, key=lambda record: _ORDER.get(record["name"], len(_ORDER)))
-    parts: dict[str, str | Path] = dict(tables.by_study(records) | loss_tables.by_study(records))
+    parts: dict[str, str | Path] = dict(_tables(records))
     records = tables.with_imports(records)
     if compared := [record for record in records if record["study"] in ("suite", "custom", "cpu")]:
         parts["details"] = tables.details(compared)
@@ -48,8 +52,7 @@ def _parts(records: list[Record], plots: Path) -> dict[str, str | Path]:
 
 
 def summary(records: list[Record]) -> str:
-    found = tables.by_study(records) | loss_tables.by_study(records)
-    return "\n\n".join(f"{study}\n\n{table}" for study, table in found.items())
+    return "\n\n".join(f"{study}\n\n{table}" for study, table in _tables(records).items())
 
 
 def _text(name: str, part: str | Path, page: Path) -> str:

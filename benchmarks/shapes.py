@@ -1,6 +1,7 @@
 """The problems that are timed."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ class Shape:
     target: float | None = None
     """The wanted ratio to the fastest peer."""
     source: str = "normal"
-    """"normal", "sift", "patch", "tokens", "lines" or the path of a file."""
+    """"normal", "sift", "patch", "tokens", "lines", one of `AWKWARD_ROWS` or the path of a file."""
 
     def __post_init__(self) -> None:
         if self.dtype not in ELEMENT_BYTES:
@@ -137,9 +138,10 @@ GROUPS = {
 }
 
 
-def select(text: str) -> list[Shape]:
-    """The shapes of a comma-separated list of groups, names and sizes."""
+def select(text: str, own: Iterable[Shape] = ()) -> list[Shape]:
+    """The shapes of a comma-separated list of groups, names and sizes. A study's `own` names come first."""
     named = {shape.name: [shape] for group in GROUPS.values() for shape in group} | GROUPS
+    named |= {shape.name: [shape] for shape in own}
     return [shape for item in text.split(",") for shape in named.get(item) or [parse_shape(item)]]
 
 

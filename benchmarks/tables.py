@@ -105,7 +105,9 @@ def verdict(record: Record) -> str:
 def we_failed(record: Record) -> bool:
     """A peer's trouble is a finding, but ours is an error."""
     parts = (record, record.get("contenders", {}).get(OURS, {}), record.get("contenders", {}).get("command", {}))
-    checks = [record.get(key) for key in ("counts_right", "last_labels_right", "same_inertia")]
+    checks = [
+        record.get(key) for key in ("counts_right", "last_labels_right", "labels_right", "same_labels", "same_inertia")
+    ]
     checks += [choice.get("same") for choice in record.get("choices", [])]
     broken = any(part.get("status") in ("failed", "timed out", "missing") for part in parts)
     return broken or False in checks or "WRONG" in verdict(record)
