@@ -1,5 +1,5 @@
 # Compiles the files of each folder of a target as one unit, which takes less than half the time. Names that are private
-# to a file must then be unique in its folder. The library is left out, so that it stays quick to rebuild.
+# to a file must then be unique in its folder. Most of the library is left out, to stay quick to rebuild.
 function(flashkmeans_unity target)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)

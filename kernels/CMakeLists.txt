@@ -4,6 +4,7 @@ flashkmeans_part(kernels
   common/elementwise.cu
   minibatch/search.cu minibatch/sort_pairs.cu minibatch/steps.cu
   prepare/centroids.cu prepare/copy_rows.cu prepare/frames.cu prepare/allowances.cu prepare/rows.cu
+  quantize/beam.cu quantize/greedy_search.cu quantize/matrix_product.cu quantize/steps.cu
   seed/greedy.cu
   update/finalize.cu update/sort_changes.cu update/sort_rows.cu update/sums.cu)
 target_include_directories(flashkmeans_kernels PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

@@ -183,6 +183,36 @@ typedef struct flashkmeans_quantizer_shape {
   int64_t codebooks;
 } flashkmeans_quantizer_shape;
 
+/* What a quantizer's training has beyond the options. */
+typedef struct flashkmeans_quantizer_training {
+  size_t struct_size;
+  const flashkmeans_minibatch* minibatch; /* Null: Lloyd's algorithm. */
+  int32_t rotate;                         /* Learns an orthogonal rotation first (OPQ). */
+  int32_t refine;                         /* Rounds of encoding the rows, then refitting all codebooks together. */
+} flashkmeans_quantizer_training;
+
+/* Each may be null. `codes` and `labels` are in the kind of memory that holds the rows, and the rest in host memory. */
+typedef struct flashkmeans_code_outputs {
+  size_t struct_size;
+  void* codes;
+  int32_t* labels; /* Each row's nearest coarse centroid, if the quantizer has those. */
+  double* error;   /* The mean squared distance of a row from its decoded code. */
+  int64_t* counts; /* codebooks x clusters: the rows that use each code. */
+
+  /* In place of `codes` and `labels`: takes them piece by piece in host memory, and returns 0. */
+  int (*write)(void* context, int64_t first, int64_t count, const void* codes, const int32_t* labels);
+  void* context;
+} flashkmeans_code_outputs;
+
+typedef struct flashkmeans_codes {
+  size_t struct_size;
+  const void* codes;     /* rows x levels. */
+  const int32_t* labels; /* Needed if the quantizer has coarse centroids. */
+  int64_t rows;
+  int32_t levels; /* A residual quantizer can decode from its first few codebooks. 0: all. */
+  int32_t location;
+} flashkmeans_codes;
+
 typedef struct flashkmeans_plan flashkmeans_plan;
 typedef struct flashkmeans_quantizer flashkmeans_quantizer;
 
@@ -230,19 +260,40 @@ FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_train_minibatch(flashkm
                                                                          const flashkmeans_rows* rows,
                                                                          const flashkmeans_options* options,
                                                                          const flashkmeans_minibatch* method);
+FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_train_with(flashkmeans_quantizer* quantizer,
+                                                                    const flashkmeans_rows* rows,
+                                                                    const flashkmeans_options* options,
+                                                                    const flashkmeans_quantizer_training* training);
 /* `codes` is in the kind of memory that holds the rows. Of the options, only `on_progress` applies. */
 FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_encode(flashkmeans_quantizer* quantizer,
                                                                 const flashkmeans_rows* rows,
                                                                 const flashkmeans_options* options, void* codes);
+FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_encode_to(flashkmeans_quantizer* quantizer,
+                                                                   const flashkmeans_rows* rows,
+                                                                   const flashkmeans_options* options,
+                                                                   const flashkmeans_code_outputs* outputs);
 /* `type` is FLASHKMEANS_F32 or FLASHKMEANS_F64. `codes` and `out` are both at `location`. */
 FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_decode(flashkmeans_quantizer* quantizer, const void* codes,
                                                                 int64_t rows, int32_t type, void* out,
                                                                 int32_t location);
+FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_decode_from(flashkmeans_quantizer* quantizer,
+                                                                     const flashkmeans_codes* codes, int32_t type,
+                                                                     void* out);
 /* The codebooks, one after the other, in host memory: valid until they change, and empty before training. */
 FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_get_centroids(const flashkmeans_quantizer* quantizer,
                                                                        const double** values, size_t* count);
 FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_set_centroids(flashkmeans_quantizer* quantizer,
                                                                        const double* values, size_t count);
+FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_set_sizes(flashkmeans_quantizer* quantizer,
+                                                                   const int64_t* sizes, size_t count);
+FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_set_beam(flashkmeans_quantizer* quantizer, int32_t beam);
+/* Here and below, `count` is that of the values, and 0 means that there are none. */
+FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_set_coarse_centroids(flashkmeans_quantizer* quantizer,
+                                                                              const double* values, size_t count);
+FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_get_rotation(const flashkmeans_quantizer* quantizer,
+                                                                      const double** values, size_t* count);
+FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_set_rotation(flashkmeans_quantizer* quantizer,
+                                                                      const double* values, size_t count);
 
 #ifdef __cplusplus
 }

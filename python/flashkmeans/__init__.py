@@ -3,10 +3,11 @@
 from typing import TYPE_CHECKING
 
 from flashkmeans import _core
+from flashkmeans import faiss as faiss
 from flashkmeans._core import Cancelled
 from flashkmeans._kmeans import Plan, assign, fit, release_memory
 from flashkmeans._options import Tuning
-from flashkmeans._quantizers import ProductQuantizer, ResidualQuantizer
+from flashkmeans._quantizers import ProductQuantizer, QuantizerStats, ResidualQuantizer
 from flashkmeans._reading import InputWarning
 from flashkmeans._results import Gpu, MemoryPlan, Progress, Result, Timings, load
 
@@ -20,6 +21,7 @@ __all__ = [
     "Plan",
     "ProductQuantizer",
     "Progress",
+    "QuantizerStats",
     "ResidualQuantizer",
     "Result",
     "Timings",

@@ -74,6 +74,11 @@ auto& quantizer_of(Handle* handle) {
   return required(handle, "quantizer").quantizer;
 }
 
+template <class T>
+std::span<const T> span_of(const T* values, size_t count, const char* name) {
+  return {count > 0 ? &required(values, name) : nullptr, count};
+}
+
 }  // namespace
 
 const char* flashkmeans_version() { return version(); }
@@ -189,6 +194,17 @@ flashkmeans_status flashkmeans_quantizer_train_minibatch(flashkmeans_quantizer* 
   });
 }
 
+flashkmeans_status flashkmeans_quantizer_train_with(flashkmeans_quantizer* quantizer, const flashkmeans_rows* rows,
+                                                    const flashkmeans_options* options,
+                                                    const flashkmeans_quantizer_training* training) {
+  return translate([&] {
+    const auto given = training != nullptr ? read_struct(training, "training") : flashkmeans_quantizer_training();
+    QuantizerTraining own{.rotate = given.rotate != 0, .refine = given.refine};
+    if (given.minibatch != nullptr) own.minibatch = minibatch_of(given.minibatch);
+    quantizer_of(quantizer).train_with(CRows(rows, "rows").value(), COptions(options).value(), own);
+  });
+}
+
 flashkmeans_status flashkmeans_quantizer_encode(flashkmeans_quantizer* quantizer, const flashkmeans_rows* rows,
                                                 const flashkmeans_options* options, void* codes) {
   return translate([&] {
@@ -196,9 +212,39 @@ flashkmeans_status flashkmeans_quantizer_encode(flashkmeans_quantizer* quantizer
   });
 }
 
+flashkmeans_status flashkmeans_quantizer_encode_to(flashkmeans_quantizer* quantizer, const flashkmeans_rows* rows,
+                                                   const flashkmeans_options* options,
+                                                   const flashkmeans_code_outputs* outputs) {
+  return translate([&] {
+    const flashkmeans_code_outputs given = read_struct(outputs, "outputs");
+    const QuantizerShape& shape = quantizer_of(quantizer).shape();
+    QuantizerStats stats;
+    CodeOutputs own{
+        given.codes, given.labels, {}, given.error != nullptr || given.counts != nullptr ? &stats : nullptr};
+    if (given.write != nullptr) {
+      own.write = [&](int64_t first, std::span<const std::byte> codes, std::span<const int32_t> labels) {
+        const int64_t count = std::ssize(codes) / (shape.codebooks * shape.code_bytes());
+        check_callback(given.write(given.context, first, count, codes.data(), labels.data()), "write");
+      };
+    }
+    quantizer->quantizer.encode_to(CRows(rows, "rows").value(), own, COptions(options).value().on_progress);
+    if (given.error != nullptr) *given.error = stats.error;
+    if (given.counts != nullptr) std::ranges::copy(stats.counts, given.counts);
+  });
+}
+
 flashkmeans_status flashkmeans_quantizer_decode(flashkmeans_quantizer* quantizer, const void* codes, int64_t rows,
                                                 int32_t type, void* out, int32_t location) {
   return translate([&] { quantizer_of(quantizer).decode(codes, rows, dtype_of(type), out, location_of(location)); });
+}
+
+flashkmeans_status flashkmeans_quantizer_decode_from(flashkmeans_quantizer* quantizer, const flashkmeans_codes* codes,
+                                                     int32_t type, void* out) {
+  return translate([&] {
+    const flashkmeans_codes given = read_struct(codes, "codes");
+    quantizer_of(quantizer).decode_from(
+        {given.codes, given.labels, given.rows, given.levels, location_of(given.location)}, dtype_of(type), out);
+  });
 }
 
 flashkmeans_status flashkmeans_quantizer_get_centroids(const flashkmeans_quantizer* quantizer, const double** values,
@@ -213,4 +259,32 @@ flashkmeans_status flashkmeans_quantizer_get_centroids(const flashkmeans_quantiz
 flashkmeans_status flashkmeans_quantizer_set_centroids(flashkmeans_quantizer* quantizer, const double* values,
                                                        size_t count) {
   return translate([&] { quantizer_of(quantizer).set_centroids({&required(values, "values"), count}); });
+}
+
+flashkmeans_status flashkmeans_quantizer_set_sizes(flashkmeans_quantizer* quantizer, const int64_t* sizes,
+                                                   size_t count) {
+  return translate([&] { quantizer_of(quantizer).set_sizes(span_of(sizes, count, "sizes")); });
+}
+
+flashkmeans_status flashkmeans_quantizer_set_beam(flashkmeans_quantizer* quantizer, int32_t beam) {
+  return translate([&] { quantizer_of(quantizer).set_beam(beam); });
+}
+
+flashkmeans_status flashkmeans_quantizer_set_coarse_centroids(flashkmeans_quantizer* quantizer, const double* values,
+                                                              size_t count) {
+  return translate([&] { quantizer_of(quantizer).set_coarse_centroids(span_of(values, count, "values")); });
+}
+
+flashkmeans_status flashkmeans_quantizer_get_rotation(const flashkmeans_quantizer* quantizer, const double** values,
+                                                      size_t* count) {
+  return translate([&] {
+    const std::span<const double> rotation = quantizer_of(quantizer).rotation();
+    required(values, "values") = rotation.data();
+    required(count, "count") = rotation.size();
+  });
+}
+
+flashkmeans_status flashkmeans_quantizer_set_rotation(flashkmeans_quantizer* quantizer, const double* values,
+                                                      size_t count) {
+  return translate([&] { quantizer_of(quantizer).set_rotation(span_of(values, count, "values")); });
 }

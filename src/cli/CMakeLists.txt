@@ -7,7 +7,8 @@ add_subdirectory(../mpi ${PROJECT_BINARY_DIR}/src/mpi)
 add_library(flashkmeans_cli STATIC
   checkpoints.cpp cluster.cpp completion.cpp console.cpp destinations.cpp exports.cpp flags.cpp generate.cpp
   host_budget.cpp info.cpp interrupts.cpp json.cpp parser.cpp placement.cpp problem.cpp program.cpp progress.cpp
-  quantize.cpp ranks.cpp results.cpp shard_folders.cpp summary.cpp values.cpp)
+  quantize/checkpoints.cpp quantize/command.cpp quantize/design.cpp quantize/exports.cpp quantize/summary.cpp
+  ranks.cpp results.cpp shard_folders.cpp summary.cpp values.cpp)
 target_link_libraries(flashkmeans_cli
   PUBLIC flashkmeans_report flashkmeans_io flashkmeans_static
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -32,15 +32,32 @@ struct Exports {
   std::string nearest;
   std::string nearest_distances;
   std::string table;
+  /// Of a quantizer, whose codebooks are its `centroids`.
+  std::string codes;
+  std::string coarse_labels;
+  std::string rotation;
+  std::string decoded;
+  int64_t levels = 0;  ///< That are decoded. 0: all.
 
   /// Those that were asked for.
   [[nodiscard]] std::vector<std::string> paths() const {
-    std::vector<std::string> all = {centroids, labels, distances, nearest, nearest_distances, table};
+    std::vector<std::string> all = {centroids, labels, distances,     nearest,  nearest_distances,
+                                    table,     codes,  coarse_labels, rotation, decoded};
     std::erase(all, "");
     return all;
   }
   [[nodiscard]] bool need_distances() const { return !distances.empty() || !table.empty(); }
   [[nodiscard]] bool need_nearest() const { return !nearest.empty() || !nearest_distances.empty(); }
+};
+
+struct QuantizerFlags {
+  QuantizerKind kind = QuantizerKind::product;
+  int64_t codebooks = 0;
+  std::vector<int64_t> sizes = {256};  ///< One for all codebooks, or one for each.
+  int beam = 0;                        ///< 0 if it was not given.
+  int refine = 0;
+  bool rotate = false;
+  std::string trained;
 };
 
 struct Arguments {
@@ -50,7 +67,7 @@ struct Arguments {
 
   std::vector<std::string> inputs;
   io::InputOptions reading;
-  SideInput start;
+  SideInput start;  ///< The centroids of --init, --centroids or --coarse.
   SideInput weights;
 
   Options options;
@@ -74,8 +91,7 @@ struct Arguments {
   bool quiet = false;
 
   io::Blobs blobs;
-  QuantizerShape quantizer;
-  std::string trained_quantizer;
+  QuantizerFlags quantizer;
 };
 
 /// Throws `ErrorCode::invalid_argument` for wrong usage.

@@ -10,7 +10,7 @@ class Ranks;
 
 /// `fit` and `assign`.
 void run_clustering(const Arguments& arguments, Ranks& ranks, Console& console);
-void run_quantize(const Arguments& arguments, Console& console);
+void run_quantize(const Arguments& arguments, Ranks& ranks, Console& console);
 void run_info(const Arguments& arguments, Console& console);
 void run_generate(const Arguments& arguments, Console& console);
 void run_report(const Arguments& arguments, const Console& console);

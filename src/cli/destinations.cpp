@@ -62,14 +62,17 @@ std::string result_path_for(const Arguments& arguments) {
 Destinations::Destinations(const Arguments& arguments, io::FileKind kind, const Console& console)
     : arguments_(arguments), kind_(kind) {
   for (const std::string& path : arguments.inputs) add_file(inputs_, path);
-  for (const std::string& path : {arguments.start.path, arguments.weights.path, arguments.trained_quantizer}) {
+  for (const std::string& path : {arguments.start.path, arguments.weights.path, arguments.quantizer.trained}) {
     add_file(inputs_, path);
   }
   if (!arguments.output.empty()) add(arguments.output, kind);
-  if (arguments.command == Command::fit) add(io::checkpoint_path_for(arguments.output), io::FileKind::checkpoint);
+  if (arguments.command == Command::fit ||
+      (arguments.command == Command::quantize && arguments.quantizer.trained.empty()))
+    add(io::checkpoint_path_for(arguments.output), io::FileKind::checkpoint);
   const Exports& exports = arguments.exports;
-  if (io::is_per_shard(exports.centroids))
-    misuse(exports.centroids, ": {stem} is for exports with a row for each input row");
+  for (const std::string& path : {exports.centroids, exports.rotation}) {
+    if (io::is_per_shard(path)) misuse(path, ": {stem} is for exports with a row for each input row");
+  }
   for (const std::string& path : exports.paths()) {
     if (!io::is_per_shard(path)) add(path, io::FileKind::other);
   }
@@ -77,7 +80,9 @@ Destinations::Destinations(const Arguments& arguments, io::FileKind kind, const 
   for (const auto& [what, path] :
        {std::pair(io::Exported::centroids, exports.centroids), std::pair(io::Exported::labels, exports.labels),
         std::pair(io::Exported::distances, exports.distances), std::pair(io::Exported::labels, exports.nearest),
-        std::pair(io::Exported::distances, exports.nearest_distances)}) {
+        std::pair(io::Exported::distances, exports.nearest_distances), std::pair(io::Exported::labels, exports.codes),
+        std::pair(io::Exported::labels, exports.coarse_labels), std::pair(io::Exported::centroids, exports.rotation),
+        std::pair(io::Exported::centroids, exports.decoded)}) {
     if (!path.empty()) io::check_export_path(what, path);
   }
   if (kind != io::FileKind::other && suggests_another_format(arguments.output)) {

@@ -244,18 +244,20 @@ FlagGroup results(Arguments& a, Flag file) {
            force(a), json(a), quiet(a)}};
 }
 
+FlagGroup long_runs(Arguments& a) {
+  return {"Long runs",
+          {toggle("--resume", "Continue from the checkpoint beside the output, if there is one", a.resume),
+           {"--checkpoint-every", "SECONDS", "Time between checkpoints [30, or 10 for each GB of one]",
+            [&a](Text text) { a.checkpoint_seconds = parse_real(text, 0, 1e9); }}}};
+}
+
 CommandSpec fit(Arguments& a) {
-  FlagGroup long_runs = {
-      "Long runs",
-      {toggle("--resume", "Continue from the checkpoint beside the output, if there is one", a.resume),
-       {"--checkpoint-every", "SECONDS", "Time between checkpoints [30, or 10 for each GB of one]",
-        [&a](Text text) { a.checkpoint_seconds = parse_real(text, 0, 1e9); }}}};
   return {Command::fit,
           "fit",
           "Cluster the rows of one or more files",
           Operands::inputs,
-          {clustering(a), results(a, output(a, "The result, in HDF5")), reading_with_gaps(a), hardware(a),
-           std::move(long_runs), plan_tuning(a)},
+          {clustering(a), results(a, output(a, "The result, in HDF5")), reading_with_gaps(a), hardware(a), long_runs(a),
+           plan_tuning(a)},
           {"flashkmeans fit sift.h5 -k 4096 -o result.h5",
            "flashkmeans fit sift.h5 -k 65536 --method minibatch -o result.h5",
            "flashkmeans fit shards/ -k 65536 --sample 2e7 -o ivf.h5 --lists --export-centroids ivf.fvecs",
@@ -281,28 +283,52 @@ CommandSpec assign(Arguments& a) {
            "flashkmeans assign queries.npy --centroids ivf.h5 --nearest 16 --export-nearest probes.npy"}};
 }
 
+constexpr const char* kCodeFormats = "Write the codes to .npy, .csv or .tsv";
+constexpr const char* kCodebookFormats = "Write the codebooks, one after the other, in a format of centroids";
+constexpr const char* kCoarseLabelFormats = "Write each row's coarse label to .npy, .csv or .tsv";
+constexpr const char* kRotationFormats = "Write the rotation in a format of centroids";
+
 CommandSpec quantize(Arguments& a) {
+  QuantizerFlags& q = a.quantizer;
   FlagGroup own = {
       "Quantizer",
-      {count("-m,--codebooks", "Codebooks, and so codes for each row", a.quantizer.codebooks, 1, io::kMaxDims),
-       count("-k,--clusters", "Centroids in each codebook [256]", a.quantizer.clusters, 1, 65536),
-       choice("--kind", kQuantizerKinds, "A codebook covers its own columns, or what is left over [product]",
-              a.quantizer.kind),
-       word("--quantizer", "FILE", "Encode with the codebooks of an earlier output, and train none",
-            a.trained_quantizer),
-       choice("--init", kInits, "The start [kmeans++]", a.options.init), method(a), epochs(a), max_iter(a), tol(a),
-       seed(a.options.seed), n_init(a), sample(a)}};
+      {count("-m,--codebooks", "Codebooks, and so codes for each row", q.codebooks, 1, io::kMaxDims),
+       {"-k,--clusters", "N[,N...]", "Centroids in each codebook, or a number for each level [256]",
+        [&q](Text text) {
+          q.sizes.clear();
+          for (Text size : split(text, ',')) q.sizes.push_back(parse_count(size, 1, 65536));
+          if (q.sizes.empty()) misuse("a value");
+        }},
+       choice("--kind", kQuantizerKinds, "A codebook covers its own columns, or what is left over [product]", q.kind),
+       count("--beam", "Partial residual codes kept at each level [1, or the quantizer's]", q.beam, 1, 256),
+       count("--refine", "Rounds of encoding, then refitting all codebooks together [0]", q.refine, 0, INT_MAX),
+       toggle("--rotate", "Learn an orthogonal rotation first (OPQ)", q.rotate),
+       word("--coarse", "FILE", "Encode what the nearest of these centroids leaves (IVF-PQ)", a.start.path),
+       word("--coarse-dataset", "NAME", "Which dataset of that file", a.start.dataset),
+       word("--quantizer", "FILE", "Encode with the codebooks of an earlier output, and train none", q.trained),
+       choice("--init", kInits, "The start [kmeans++]", a.options.init),
+       method(a),
+       epochs(a),
+       max_iter(a),
+       tol(a),
+       seed(a.options.seed),
+       n_init(a),
+       sample(a)}};
+  FlagGroup outputs = {
+      "Output",
+      {output(a, "The codebooks and codes, in HDF5"), word("--export-codes", "FILE", kCodeFormats, a.exports.codes),
+       word("--export-codebooks", "FILE", kCodebookFormats, a.exports.centroids),
+       word("--export-coarse-labels", "FILE", kCoarseLabelFormats, a.exports.coarse_labels),
+       word("--export-rotation", "FILE", kRotationFormats, a.exports.rotation), force(a), json(a), quiet(a)}};
   return {Command::quantize,
           "quantize",
           "Train a product or residual quantizer and encode the rows",
           Operands::inputs,
-          {std::move(own),
-           {"Output", {output(a, "The codebooks and codes, in HDF5"), force(a), json(a), quiet(a)}},
-           reading(a),
-           hardware(a),
-           tuning(a)},
+          {std::move(own), std::move(outputs), reading(a), hardware(a), long_runs(a), tuning(a)},
           {"flashkmeans quantize sift.h5 -m 16 --sample 1e6 --max-iter 25 -o pq.h5",
-           "flashkmeans quantize new.h5 --quantizer pq.h5 -o codes.h5"}};
+           "flashkmeans quantize sift.h5 -m 16 --coarse result.h5 --rotate --sample 1e6 -o ivfpq.h5",
+           "flashkmeans quantize sift.h5 --kind residual -m 8 --beam 16 --refine 12 -o rq.h5",
+           "flashkmeans quantize new.h5 --quantizer pq.h5 -o codes.h5 --export-codes codes.npy"}};
 }
 
 CommandSpec info(Arguments& a) {
@@ -341,18 +367,27 @@ CommandSpec report(Arguments& a) {
 }
 
 CommandSpec export_result(Arguments& a) {
-  return {Command::export_result,
-          "export",
-          "Write parts of a result or a quantizer in other formats",
-          Operands::one_result,
-          {{"Output",
-            {word("--centroids", "FILE", kCentroidFormats, a.exports.centroids),
-             word("--labels", "FILE", kLabelFormats, a.exports.labels),
-             word("--distances", "FILE", kDistanceFormats, a.exports.distances),
-             word("--nearest", "FILE", kNearestFormats, a.exports.nearest),
-             word("--nearest-distances", "FILE", kNearestDistanceFormats, a.exports.nearest_distances), force(a),
-             quiet(a)}}},
-          {"flashkmeans export result.h5 --centroids centroids.fvecs --labels labels.npy"}};
+  return {
+      Command::export_result,
+      "export",
+      "Write parts of a result or a quantizer in other formats",
+      Operands::one_result,
+      {{"Output",
+        {word("--centroids", "FILE", kCentroidFormats, a.exports.centroids),
+         word("--labels", "FILE", kLabelFormats, a.exports.labels),
+         word("--distances", "FILE", kDistanceFormats, a.exports.distances),
+         word("--nearest", "FILE", kNearestFormats, a.exports.nearest),
+         word("--nearest-distances", "FILE", kNearestDistanceFormats, a.exports.nearest_distances), force(a),
+         quiet(a)}},
+       {"Of a quantizer",
+        {word("--codes", "FILE", kCodeFormats, a.exports.codes),
+         word("--codebooks", "FILE", kCodebookFormats, a.exports.centroids),
+         word("--coarse-labels", "FILE", kCoarseLabelFormats, a.exports.coarse_labels),
+         word("--rotation", "FILE", kRotationFormats, a.exports.rotation),
+         word("--decoded", "FILE", "Write the decoded rows as float32, in a format of centroids", a.exports.decoded),
+         count("--levels", "Decode from the first N residual codes [all]", a.exports.levels, 1, io::kMaxDims)}}},
+      {"flashkmeans export result.h5 --centroids centroids.fvecs --labels labels.npy",
+       "flashkmeans export rq.h5 --codes codes.npy --decoded rough.npy --levels 2"}};
 }
 
 }  // namespace

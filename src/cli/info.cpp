@@ -3,6 +3,7 @@
 #include "cli/json.hpp"
 #include "cli/placement.hpp"
 #include "cli/problem.hpp"
+#include "cli/quantize/summary.hpp"
 #include "cli/values.hpp"
 #include "io/result/kind.hpp"
 #include "io/result/result_reader.hpp"
@@ -51,8 +52,9 @@ std::string survey_text(const Survey& survey) {
   for (const FinishedRun& run : survey.results) text += result_text(run);
   for (const auto& [path, saved] : survey.checkpoints) text += checkpoint_text(path, saved);
   for (const io::QuantizerReader& file : survey.quantizers) {
-    text += facts_text(concat(file.path(), ": a quantizer. ", headline(file.rows(), file.shape())),
-                       {{"quantizer", quantizer_text(file.shape())}, {"command", file.command_line()}});
+    Facts facts = quantizer_facts(file.record());
+    facts.push_back({"command", file.record().command_line});
+    text += facts_text(concat(file.path(), ": a quantizer. ", headline(file.record())), facts);
   }
   const size_t shown = std::min(survey.files.size(), kMostFilesShown);
   for (size_t index = 0; index < shown; ++index) text += file_text(survey.files[index]);

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "cli/quantize/summary.hpp"
 #include "cli/values.hpp"
 
 namespace flashkmeans::cli {
@@ -58,16 +59,30 @@ Json to_json(const std::pair<std::string, io::SavedRun>& checkpoint) {
           {"method", job.settings.method}};
 }
 
-Json to_json(const std::string& path, int64_t rows, const QuantizerShape& shape) {
-  return {{"rows", rows},
-          {"dims", shape.dims},
-          {"kind", name_in(kQuantizerKinds, shape.kind)},
-          {"codebooks", shape.codebooks},
-          {"clusters", shape.clusters},
+Json to_json(const std::string& path, const io::QuantizerRecord& record) {
+  const io::QuantizerDesign& design = record.design;
+  Json used;
+  Json perplexity;
+  for (const CodeUsage& usage : code_usage(record)) {
+    used.push_back(usage.used);
+    perplexity.push_back(usage.perplexity);
+  }
+  return {{"rows", record.rows},
+          {"dims", design.shape.dims},
+          {"kind", name_in(kQuantizerKinds, design.shape.kind)},
+          {"codebooks", design.shape.codebooks},
+          {"clusters", design.shape.clusters},
+          {"sizes", design.sizes},
+          {"beam", design.beam},
+          {"rotated", design.rotated},
+          {"coarse_clusters", design.coarse_clusters},
+          {"error", record.stats ? Json(record.stats->error) : Json()},
+          {"used_codes", used},
+          {"perplexity", perplexity},
           {"output", path}};
 }
 
-Json to_json(const io::QuantizerReader& file) { return to_json(file.path(), file.rows(), file.shape()); }
+Json to_json(const io::QuantizerReader& file) { return to_json(file.path(), file.record()); }
 
 Json to_json(const GpuInfo& gpu) {
   return {{"index", gpu.index},
@@ -128,8 +143,8 @@ std::string blobs_json(const std::string& path, const io::Blobs& blobs, double s
                   {"output", path}});
 }
 
-std::string quantizer_json(const std::string& path, int64_t rows, const QuantizerShape& shape, double seconds) {
-  Json object = to_json(path, rows, shape);
+std::string quantizer_json(const std::string& path, const io::QuantizerRecord& record, double seconds) {
+  Json object = to_json(path, record);
   object["seconds"] = seconds;
   return line_of(object);
 }

@@ -36,6 +36,6 @@ struct Survey {
 std::string run_json(const FinishedRun& run, const MemoryPlan& plan);
 std::string survey_json(const Survey& survey);
 std::string blobs_json(const std::string& path, const io::Blobs& blobs, double seconds);
-std::string quantizer_json(const std::string& path, int64_t rows, const QuantizerShape& shape, double seconds);
+std::string quantizer_json(const std::string& path, const io::QuantizerRecord& record, double seconds);
 
 }  // namespace flashkmeans::cli

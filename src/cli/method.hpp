@@ -2,7 +2,6 @@
 #pragma once
 
 #include "flashkmeans/kmeans.hpp"
-#include "flashkmeans/quantizers.hpp"
 
 namespace flashkmeans::cli {
 
@@ -15,9 +14,6 @@ struct Method {
   }
   MemoryPlan memory_plan(Plan& plan, const Rows& rows, const Options& options) const {
     return is_minibatch ? plan.minibatch_memory_plan(rows, options, minibatch) : plan.memory_plan(rows, options);
-  }
-  void train(Quantizer& quantizer, const Rows& rows, const Options& options) const {
-    is_minibatch ? quantizer.train_minibatch(rows, options, minibatch) : quantizer.train(rows, options);
   }
 
   /// The default too. 0 for Lloyd's algorithm.

@@ -30,14 +30,6 @@ std::unique_ptr<io::Input> open_side(const SideInput& file, io::Role role, const
   return with_notes_shown(io::open_input({&file.path, 1}, options), console);
 }
 
-void read_leading_rows(const io::Input& file, std::span<double> values) {
-  const int64_t count = std::ssize(values);
-  // The stored values go to the end of the buffer, and widen in place.
-  void* stored = reinterpret_cast<std::byte*>(values.data() + count) - count * size_of(file.type());
-  file.read(0, count / file.dims(), stored);
-  std::ignore = io::convert(io::element_of(file.type()), stored, count, DType::f64, values.data());
-}
-
 }  // namespace
 
 std::unique_ptr<io::Input> open_rows(const Arguments& arguments, const Console& console,
@@ -48,6 +40,24 @@ std::unique_ptr<io::Input> open_rows(const Arguments& arguments, const Console& 
   auto [input, warning] = io::open_matching(arguments.inputs, options, columns, model);
   if (!warning.empty()) console.warn(warning);
   return with_notes_shown(std::move(input), console);
+}
+
+std::unique_ptr<io::Input> open_centroids(SideInput file, const Arguments& arguments, const Console& console) {
+  const io::FileKind kind = io::kind_of(file.path);
+  if (file.dataset.empty() && kind == io::FileKind::quantizer) {
+    io::refuse(file.path, "it is a quantizer, not centroids; `flashkmeans quantize --quantizer` encodes with it");
+  }
+  if (file.dataset.empty() && (kind == io::FileKind::result || kind == io::FileKind::checkpoint))
+    file.dataset = "centroids";
+  return open_side(file, io::Role::centroids, arguments, console);
+}
+
+void read_leading_rows(const io::Input& file, std::span<double> values) {
+  const int64_t count = std::ssize(values);
+  // The stored values go to the end of the buffer, and widen in place.
+  void* stored = reinterpret_cast<std::byte*>(values.data() + count) - count * size_of(file.type());
+  file.read(0, count / file.dims(), stored);
+  std::ignore = io::convert(io::element_of(file.type()), stored, count, DType::f64, values.data());
 }
 
 int64_t sample_rows(const Arguments& arguments, const RowSource& rows) {
@@ -102,13 +112,8 @@ Problem::Problem(const Arguments& arguments, Resources resources, const Console&
 }
 
 void Problem::open_start(const Arguments& arguments, const Console& console) {
-  SideInput file = arguments.start;
+  const SideInput& file = arguments.start;
   const io::FileKind kind = io::kind_of(file.path);
-  if (file.dataset.empty() && kind == io::FileKind::quantizer) {
-    io::refuse(file.path, "it is a quantizer, not centroids; `flashkmeans quantize --quantizer` encodes with it");
-  }
-  if (file.dataset.empty() && (kind == io::FileKind::result || kind == io::FileKind::checkpoint))
-    file.dataset = "centroids";
   if (kind == io::FileKind::result && !arguments.metric) {
     const Metric trained =
         value_in(kMetrics, io::ResultReader(file.path).record().settings.metric).value_or(Metric::l2);
@@ -119,7 +124,7 @@ void Problem::open_start(const Arguments& arguments, const Console& console) {
     }
   }
 
-  start_file_ = open_side(file, io::Role::centroids, arguments, console);
+  start_file_ = open_centroids(file, arguments, console);
   columns_ = kind == io::FileKind::result ? io::stored_columns(file.path) : start_file_->column_names();
   if (std::ssize(columns_) != start_file_->dims()) columns_.clear();  // They are of another dataset.
 }

@@ -19,6 +19,11 @@ namespace flashkmeans::cli {
 std::unique_ptr<io::Input> open_rows(const Arguments& arguments, const Console& console,
                                      std::span<const std::string> columns = {}, const std::string& model = {});
 
+/// A result, a checkpoint or any matrix.
+std::unique_ptr<io::Input> open_centroids(SideInput file, const Arguments& arguments, const Console& console);
+/// As many as fill `values`.
+void read_leading_rows(const io::Input& file, std::span<double> values);
+
 /// --sample as a number of rows, also where it gives a share.
 int64_t sample_rows(const Arguments& arguments, const RowSource& rows);
 

@@ -40,10 +40,10 @@ void dispatch(const Arguments& arguments, Ranks& ranks, Console& console) {
     case Command::none: return console.answer(arguments.answer);
     case Command::fit:
     case Command::assign:
+    case Command::quantize:
       if (Ranks::launcher_rank() != 0) console.set_voice(Console::Voice::silent);
       ranks.join();
-      return run_clustering(arguments, ranks, console);
-    case Command::quantize: return run_quantize(arguments, console);
+      return (arguments.command == Command::quantize ? run_quantize : run_clustering)(arguments, ranks, console);
     case Command::info: return run_info(arguments, console);
     case Command::generate: return run_generate(arguments, console);
     case Command::report: return run_report(arguments, console);

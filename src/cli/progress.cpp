@@ -34,7 +34,7 @@ void ProgressDisplay::show(const Progress& progress, const Options& options) {
   if (console_.voice() != Console::Voice::normal) return;
   const bool in_a_run = progress.phase != Phase::checking && progress.phase != Phase::labelling;
   const std::string run =
-      in_a_run && options.n_init > 1 ? concat("run ", progress.run + 1, "/", options.n_init, ", ") : "";
+      heading_ + (in_a_run && options.n_init > 1 ? concat("run ", progress.run + 1, "/", options.n_init, ", ") : "");
   Step step = {.activity = run + name_in(kPhases, progress.phase),
                .rows_done = progress.rows_done,
                .rows_total = progress.rows_total};

@@ -21,6 +21,9 @@ class ProgressDisplay {
   /// One line, as soon as Lloyd's iterations turn out slow.
   void suggest_minibatch_if_long() { suggests_ = true; }
 
+  /// Goes before the name of each phase.
+  void set_heading(std::string heading) { heading_ = std::move(heading); }
+
   void show(const Progress& progress, const Options& options);
   /// For work that is one pass over the rows.
   void show(const std::string& activity, int64_t rows_done, int64_t rows_total);
@@ -50,6 +53,7 @@ class ProgressDisplay {
   const Console& console_;
   int64_t row_bytes_;
   int ranks_;
+  std::string heading_;
   std::string activity_;
   Mark older_;
   Mark newer_;

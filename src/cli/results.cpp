@@ -4,39 +4,31 @@
 #include "cli/commands.hpp"
 #include "cli/destinations.hpp"
 #include "cli/exports.hpp"
+#include "cli/quantize/exports.hpp"
 #include "cli/shard_folders.hpp"
 #include "cli/summary.hpp"
 #include "cli/values.hpp"
-#include "io/export/export.hpp"
 #include "io/result/quantizer_file.hpp"
 #include "io/result/result_reader.hpp"
 
 namespace flashkmeans::cli {
-namespace {
-
-void export_quantizer(const io::QuantizerReader& file, const Exports& exports) {
-  if (!exports.distances.empty()) io::refuse(file.path(), "a quantizer holds no distances");
-  if (exports.need_nearest()) io::refuse(file.path(), "a quantizer holds no nearest centroids");
-  if (!exports.centroids.empty())
-    io::export_centroids(exports.centroids, file.centroids(), file.shape().codebook_dims());
-  if (!exports.labels.empty()) {
-    io::export_codes(exports.labels, file.rows(), file.shape().codebooks,
-                     std::bind_front(&io::QuantizerReader::read_codes, &file));
-  }
-}
-
-}  // namespace
 
 void run_export(const Arguments& arguments, const Console& console) {
   Destinations destinations(arguments, io::FileKind::other, console);
   const std::string& path = arguments.inputs.front();
   std::vector<std::string> written = arguments.exports.paths();
-  if (written.empty()) misuse("export needs --centroids, --labels, --distances or --nearest");
+  if (written.empty())
+    misuse("export needs --centroids, --labels, --distances or --nearest; of a quantizer, --codes or --codebooks");
   if (io::kind_of(path) == io::FileKind::quantizer) {
     destinations.add_shards({});
-    export_quantizer(io::QuantizerReader(path), arguments.exports);
+    const io::QuantizerReader file(path);
+    check_quantizer_exports(arguments.exports, file.record().design, path);
+    write_quantizer_exports(file, arguments.exports, {});
   } else {
     const io::RunRecord run = io::ResultReader(path).record();
+    const Exports& exports = arguments.exports;
+    if (!(exports.codes + exports.coarse_labels + exports.rotation + exports.decoded).empty() || exports.levels > 0)
+      io::refuse(path, "it is a result; --codes, --coarse-labels, --rotation, --decoded and --levels need a quantizer");
     if (run.settings.no_labels && !(arguments.exports.labels.empty() && arguments.exports.distances.empty())) {
       io::refuse(path, "it was made with --no-labels; `flashkmeans assign` labels rows with its centroids");
     }

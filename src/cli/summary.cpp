@@ -81,16 +81,6 @@ std::string headline(const io::RunRecord& record) {
                 record.command == "assign" ? " to " : " into ", count_text(record.settings.clusters, "cluster"));
 }
 
-std::string headline(int64_t rows, const QuantizerShape& shape) {
-  return concat("Encoded ", shape_text(rows, shape.dims), " in ",
-                count_text(shape.codebooks * shape.code_bytes(), "byte"), " each");
-}
-
-std::string quantizer_text(const QuantizerShape& shape) {
-  return concat(name_in(kQuantizerKinds, shape.kind), ", ", count_text(shape.codebooks, "codebook"), " of ",
-                count_text(shape.clusters, "centroid"));
-}
-
 Facts outcome_facts(const io::RunRecord& record, const ClusterSizes& sizes) {
   Facts facts = {{"device", device_text(record)}};
   if (record.skipped_rows > 0) {

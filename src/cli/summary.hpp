@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "flashkmeans/quantizers.hpp"
 #include "io/result/record.hpp"
 #include "report/report.hpp"
 
@@ -34,8 +33,6 @@ std::string shape_text(int64_t rows, int64_t dims);
 std::string device_text(const io::RunRecord& record);
 std::string time_text(const io::RunRecord& record);
 std::string headline(const io::RunRecord& record);
-std::string headline(int64_t rows, const QuantizerShape& shape);
-std::string quantizer_text(const QuantizerShape& shape);
 Facts outcome_facts(const io::RunRecord& record, const ClusterSizes& sizes);
 /// What went into the run.
 Facts setting_facts(const io::RunRecord& record);

@@ -1,5 +1,5 @@
 if(FLASHKMEANS_WITH_CUDA)
-  flashkmeans_part(cuda backend.cpp current_gpu.cpp device.cpp ops.cpp tiling.cpp workspace.cpp)
+  flashkmeans_part(cuda backend.cpp current_gpu.cpp device.cpp ops.cpp quantizer_ops.cpp tiling.cpp workspace.cpp)
   target_include_directories(flashkmeans_cuda PRIVATE ${PROJECT_SOURCE_DIR}/kernels)
   add_subdirectory(${PROJECT_SOURCE_DIR}/kernels ${PROJECT_BINARY_DIR}/kernels)
 else()

@@ -1,7 +1,5 @@
 #include "cuda/backend.hpp"
 
-#include "base/quantizer_steps.hpp"
-#include "common/elementwise.hpp"
 #include "cuda/ops.hpp"
 
 namespace flashkmeans::gpu {
@@ -63,14 +61,5 @@ engine::Backend make_backend(int index, Allocator* allocator) {
   auto ops = make_ops(*device);
   return {std::move(device), std::move(ops)};
 }
-
-template <class Step>
-void for_each_element(engine::Device& device, int64_t rows, int32_t columns, const Step& step) {
-  check(kernels::for_each_element(dynamic_cast<CudaDevice&>(device).launch(), rows, columns, step), "quantizing");
-}
-
-template void for_each_element(engine::Device&, int64_t, int32_t, const SubtractCentroids&);
-template void for_each_element(engine::Device&, int64_t, int32_t, const PackCodes&);
-template void for_each_element(engine::Device&, int64_t, int32_t, const DecodeCodes&);
 
 }  // namespace flashkmeans::gpu

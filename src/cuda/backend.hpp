@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/backend/ops.hpp"
+#include "engine/backend/quantizer_ops.hpp"
 #include "flashkmeans/resources.hpp"
 
 namespace flashkmeans::gpu {
@@ -18,9 +19,7 @@ std::optional<int> gpu_holding(const void* memory);
 /// Throws if the GPU cannot be used. `allocator` may be null.
 engine::Backend make_backend(int index, Allocator* allocator);
 
-/// Enqueues `step(row, column)` for every element on the compute lane, for the steps of base/quantizer_steps.hpp.
-/// `device` comes from `make_backend`. Only a build with CUDA has it.
-template <class Step>
-void for_each_element(engine::Device& device, int64_t rows, int32_t columns, const Step& step);
+/// `device` comes from `make_backend`, and must outlive them.
+std::unique_ptr<engine::QuantizerOps> make_quantizer_ops(engine::Device& device);
 
 }  // namespace flashkmeans::gpu

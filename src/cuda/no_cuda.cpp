@@ -14,4 +14,8 @@ std::optional<int> gpu_holding(const void* /*memory*/) { return std::nullopt; }
 
 engine::Backend make_backend(int /*index*/, Allocator* /*allocator*/) { throw Error(ErrorCode::device, kReason); }
 
+std::unique_ptr<engine::QuantizerOps> make_quantizer_ops(engine::Device& /*device*/) {
+  throw Error(ErrorCode::device, kReason);
+}
+
 }  // namespace flashkmeans::gpu

@@ -4,8 +4,10 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <initializer_list>
 #include <memory>
@@ -186,42 +188,58 @@ class Engine {
   pid_t owner_ = 0;
 };
 
-Quantizer make_quantizer(Resources resources, uintptr_t stream, std::string_view kind, int64_t dims, int64_t codebooks,
-                         int64_t clusters) {
+Quantizer make_quantizer(Resources resources, uintptr_t stream, std::string_view kind, int64_t dims,
+                         const std::vector<int64_t>& sizes, int beam) {
   resources.stream = pointer(stream);
-  return Quantizer({choose<QuantizerKind>("kind", kind, {"product", "residual"}), dims, codebooks, clusters},
-                   resources);
+  Quantizer quantizer({choose<QuantizerKind>("kind", kind, {"product", "residual"}), dims, std::ssize(sizes),
+                       sizes.empty() ? 1 : std::ranges::max(sizes)},
+                      resources);
+  quantizer.set_sizes(sizes);
+  quantizer.set_beam(beam);
+  return quantizer;
+}
+
+template <void (Quantizer::*kSetter)(std::span<const double>)>
+void set_values(Quantizer& self, const nb::ndarray<const double, nb::c_contig, nb::device::cpu>& values) {
+  (self.*kSetter)({values.data(), values.size()});
 }
 
 void bind_quantizer(nb::module_& module) {
   const auto without_gil = nb::call_guard<nb::gil_scoped_release>();
   nb::class_<Quantizer>(module, "Quantizer")
       .def("centroids", [](const Quantizer& self) { return bytes_of(self.centroids()); })
-      .def("set_centroids",
-           [](Quantizer& self, const nb::ndarray<const double, nb::c_contig, nb::device::cpu>& centroids) {
-             self.set_centroids({centroids.data(), centroids.size()});
-           })
+      .def("rotation", [](const Quantizer& self) { return bytes_of(self.rotation()); })
+      .def("set_centroids", &set_values<&Quantizer::set_centroids>)
+      .def("set_rotation", &set_values<&Quantizer::set_rotation>)
+      .def("set_coarse_centroids", &set_values<&Quantizer::set_coarse_centroids>)
       .def(
           "train",
-          [](Quantizer& self, const Operand& x, const Settings& settings) {
-            if (settings.minibatch) {
-              self.train_minibatch(x.rows, settings.options, *settings.minibatch);
-            } else {
-              self.train(x.rows, settings.options);
-            }
+          [](Quantizer& self, const Operand& x, const Settings& settings, bool rotate, int refine) {
+            self.train_with(x.rows, settings.options, {settings.minibatch, rotate, refine});
           },
           without_gil)
       .def(
           "encode",
-          [](Quantizer& self, const Operand& x, uintptr_t codes) {
-            self.encode(x.rows, pointer(codes), ProgressRelay(Py_None));
+          [](Quantizer& self, const Operand& x, const Settings& settings, uintptr_t codes, uintptr_t labels) {
+            self.encode_to(x.rows, {pointer(codes), pointer<int32_t>(labels)}, settings.options.on_progress);
+          },
+          without_gil)
+      .def(
+          "evaluate",
+          [](Quantizer& self, const Operand& x, const Settings& settings, uintptr_t counts) {
+            QuantizerStats stats;
+            self.encode_to(x.rows, {.stats = &stats}, settings.options.on_progress);
+            std::ranges::copy(stats.counts, pointer<int64_t>(counts));
+            return stats.error;
           },
           without_gil)
       .def(
           "decode",
-          [](Quantizer& self, uintptr_t codes, int64_t rows, bool as_float, uintptr_t out, bool on_gpu) {
-            self.decode(pointer(codes), rows, as_float ? DType::f32 : DType::f64, pointer(out),
-                        on_gpu ? Location::device : Location::host);
+          [](Quantizer& self, uintptr_t codes, uintptr_t labels, int64_t rows, int64_t levels, bool as_float,
+             uintptr_t out, bool on_gpu) {
+            self.decode_from(
+                {pointer(codes), pointer<int32_t>(labels), rows, levels, on_gpu ? Location::device : Location::host},
+                as_float ? DType::f32 : DType::f64, pointer(out));
           },
           without_gil);
   module.def("make_quantizer", &make_quantizer);

@@ -1,5 +1,5 @@
 # These link the shared library, so they see what users see.
-flashkmeans_test(api SOURCES c_api_test.cpp quantizers_test.cpp LIBRARIES test_support flashkmeans)
+flashkmeans_test(api SOURCES c_api_test.cpp quantizer_methods_test.cpp quantizers_test.cpp LIBRARIES test_support flashkmeans)
 flashkmeans_unity(api_test)
 
 add_executable(separate_threads consumer/separate_threads.cpp)

@@ -306,5 +306,59 @@ TEST_F(CApi, QuantizersAreThoseOfCpp) {
   EXPECT_EQ(decoded, expected_rows);
 }
 
+TEST_F(CApi, QuantizersHaveTheMethodsOfCpp) {
+  for (const int32_t kind : {FLASHKMEANS_PRODUCT, FLASHKMEANS_RESIDUAL}) {
+    const bool residual = kind == FLASHKMEANS_RESIDUAL;
+    const std::vector<int64_t> sizes = {kClusters, residual ? 3 : kClusters};
+    const std::span<const double> coarse(matrix_[0], 5 * kDims);
+    Quantizer cpp({static_cast<QuantizerKind>(kind), kDims, 2, kClusters});
+    cpp.set_sizes(sizes);
+    cpp.set_beam(residual ? 4 : 1);
+    cpp.set_coarse_centroids(coarse);
+    cpp.train_with(matrix_.view(), {}, {.minibatch = MiniBatch{2}, .rotate = !residual, .refine = 2});
+    std::vector<uint8_t> expected_codes(kRows * 2);
+    std::vector<int32_t> expected_labels(kRows);
+    QuantizerStats stats;
+    cpp.encode_to(matrix_.view(), {expected_codes.data(), expected_labels.data(), {}, &stats});
+
+    const flashkmeans_quantizer_shape shape{sizeof shape, kind, kClusters, kDims, 2};
+    const flashkmeans_minibatch method{sizeof method, 2};
+    const flashkmeans_quantizer_training training{sizeof training, &method, !residual, 2};
+    flashkmeans_quantizer* quantizer = nullptr;
+    ASSERT_OK(flashkmeans_quantizer_create(&shape, nullptr, &quantizer));
+    ASSERT_OK(flashkmeans_quantizer_set_sizes(quantizer, sizes.data(), 2));
+    ASSERT_OK(flashkmeans_quantizer_set_beam(quantizer, residual ? 4 : 1));
+    ASSERT_OK(flashkmeans_quantizer_set_coarse_centroids(quantizer, coarse.data(), coarse.size()));
+    ASSERT_OK(flashkmeans_quantizer_train_with(quantizer, &rows_, nullptr, &training));
+    const double* rotation = nullptr;
+    size_t count = 0;
+    ASSERT_OK(flashkmeans_quantizer_get_rotation(quantizer, &rotation, &count));
+    EXPECT_TRUE(std::ranges::equal(std::span(rotation, count), cpp.rotation()));
+    ASSERT_OK(flashkmeans_quantizer_set_rotation(quantizer, rotation, count));
+
+    std::vector<uint8_t> codes;
+    std::vector<int64_t> counts(2 * kClusters);
+    double error = 0;
+    flashkmeans_code_outputs outputs{sizeof outputs, nullptr, nullptr, &error, counts.data(), nullptr, &codes};
+    outputs.write = [](void* context, int64_t /*first*/, int64_t rows, const void* some, const int32_t* /*labels*/) {
+      std::copy_n(static_cast<const uint8_t*>(some), 2 * rows,
+                  std::back_inserter(*static_cast<std::vector<uint8_t>*>(context)));
+      return 0;
+    };
+    ASSERT_OK(flashkmeans_quantizer_encode_to(quantizer, &rows_, nullptr, &outputs));
+    EXPECT_EQ(codes, expected_codes);
+    EXPECT_EQ(error, stats.error);
+    EXPECT_EQ(counts, stats.counts);
+
+    const flashkmeans_codes one{sizeof one, codes.data(), expected_labels.data(), 1, residual ? 1 : 0};
+    std::vector<double> row(kDims);
+    std::vector<double> expected_row(kDims);
+    ASSERT_OK(flashkmeans_quantizer_decode_from(quantizer, &one, FLASHKMEANS_F64, row.data()));
+    cpp.decode_from({one.codes, one.labels, 1, one.levels}, DType::f64, expected_row.data());
+    EXPECT_EQ(row, expected_row);
+    flashkmeans_quantizer_destroy(quantizer);
+  }
+}
+
 }  // namespace
 }  // namespace flashkmeans::test

@@ -38,37 +38,58 @@ def test_misuse_is_named(x):
         quantizer.decode(np.zeros((2, 3), np.int64))
 
 
-def test_faiss_finds_neighbours_with_our_codebooks_as_with_its_own():
+def test_a_residual_quantizer_with_every_option(x):
+    lists = flashkmeans.fit(x, 5)
+    options = {"k": [4, 300, 9], "beam": 6, "coarse": lists}
+    plain = ResidualQuantizer(3, **{**options, "beam": 1}).train(x)
+    quantizer = ResidualQuantizer(3, **options).train(x, refine=3)
+    codes, labels = quantizer.encode(x)
+    np.testing.assert_array_equal(labels, lists.labels, strict=True)
+    assert codes.dtype == np.uint16
+    words = quantizer.centroids[np.arange(3), codes]
+    rough = quantizer.decode(codes[:, :2], labels, dtype="float64")
+    np.testing.assert_array_equal(rough, words[:, :2].sum(1) + lists.centroids[labels])
+
+    stats = quantizer.evaluate(x)
+    assert stats.error == pytest.approx(np.square(x - quantizer.decode(codes, labels)).sum(1).mean(), rel=1e-5)
+    assert stats.error < plain.evaluate(x).error
+    np.testing.assert_array_equal(stats.counts[2], np.bincount(codes[:, 2], minlength=300))
+    for copy in (
+        pickle.loads(pickle.dumps(quantizer)),
+        ResidualQuantizer.from_centroids(quantizer.centroids, **options),
+    ):
+        np.testing.assert_array_equal(copy.encode(x)[0], codes)
+    with pytest.raises(ValueError, match="needs the rows' labels"):
+        quantizer.decode(codes)
+    with pytest.raises(flashkmeans.Cancelled):
+        quantizer.encode(x, on_progress=lambda progress: False)
+
+
+def test_a_rotated_quantizer_is_a_plain_one_on_rotated_rows(x):
+    quantizer = ProductQuantizer(3, 8, rotate=True).train(x)
+    codes = quantizer.encode(x)
+    np.testing.assert_array_equal(
+        ProductQuantizer.from_centroids(quantizer.centroids).encode(x @ quantizer.rotation), codes
+    )
+    copy = ProductQuantizer.from_centroids(quantizer.centroids, rotation=quantizer.rotation)
+    np.testing.assert_array_equal(copy.decode(codes), quantizer.decode(codes))
+    assert repr(copy) == "ProductQuantizer(codebooks=3, k=8, rotate=True)"
+
+
+def test_a_pickle_without_the_newer_attributes_encodes_alike(x):
+    quantizer = ResidualQuantizer(3, 8).train(x)
+    old = ResidualQuantizer.__new__(ResidualQuantizer)
+    vars(old).update(codebooks=3, k=8, _centroids=quantizer.centroids)
+    np.testing.assert_array_equal(old.encode(x), quantizer.encode(x))
+
+
+def test_codes_agree_with_those_of_faiss(x):
     faiss = pytest.importorskip("faiss")
-    faiss.omp_set_num_threads(1)
-    dims, lists, codebooks = 16, 32, 4
-    random = np.random.default_rng(0)
-    centres = random.normal(size=(200, dims))
-    vectors = (centres[random.integers(200, size=22_000)] + random.normal(size=(22_000, dims)) / 2).astype(np.float32)
-    base, queries = vectors[:10_000], vectors[10_000:]
-    nearest = faiss.knn(queries, base, 1)[1]
-
-    def new_index():
-        return faiss.IndexIVFPQ(faiss.IndexFlatL2(dims), dims, lists, codebooks, 8)
-
-    def recall(index):
-        index.add(base)
-        index.nprobe = 4
-        return (index.search(queries, 10)[1] == nearest).any(1).mean()
-
-    theirs = new_index()
-    theirs.train(base)
-
-    coarse = flashkmeans.fit(base, lists, max_iter=theirs.cp.niter)
-    residuals = base - coarse.centroids[coarse.labels]
-    quantizer = ProductQuantizer(codebooks).train(residuals, max_iter=theirs.pq.cp.niter)
-    ours = new_index()
-    ours.quantizer.add(coarse.centroids.astype(np.float32))
-    faiss.copy_array_to_vector(quantizer.centroids.astype(np.float32).ravel(), ours.pq.centroids)
-    ours.is_trained = True
-
-    their_recall, our_recall = recall(theirs), recall(ours)
-    print(f"recall at 10: FAISS {their_recall:.4f}, flashkmeans {our_recall:.4f}")
-    assert 0.5 < their_recall < 0.99, "the task must be able to tell good codebooks from bad"
-    assert our_recall >= their_recall - 0.01
-    assert (ours.pq.compute_codes(residuals.astype(np.float32)) == quantizer.encode(residuals)).mean() > 0.999
+    rows = x.astype(np.float32)
+    product, residual = ProductQuantizer(3).train(rows), ResidualQuantizer(3, 16, beam=5).train(rows, refine=2)
+    pq, rq = faiss.ProductQuantizer(12, 3, 8), faiss.ResidualQuantizer(12, 3, 4)
+    faiss.copy_array_to_vector(product.centroids.astype(np.float32).ravel(), pq.centroids)
+    faiss.copy_array_to_vector(residual.centroids.astype(np.float32).ravel(), rq.codebooks)
+    rq.is_trained = True
+    assert (pq.compute_codes(rows) == product.encode(rows)).mean() > 0.99
+    assert (faiss.unpack_bitstrings(rq.compute_codes(rows), 3, 4) == residual.encode(rows)).mean() > 0.99

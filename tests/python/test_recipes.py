@@ -46,6 +46,8 @@ def test_an_ivf_pq_index(follow):
     np.save("vectors.npy", x)
     follow("An IVF-PQ index")
     assert (faiss.read_index("vectors.index").search(x, 1)[1].ravel() == np.arange(len(x))).mean() > 0.99
+    with pytest.importorskip("h5py").File("ivfpq.h5") as file:
+        assert (file["codes"].shape, file["labels"].shape) == ((2000, 16), (2000,))
 
 
 def test_deduplication(follow):

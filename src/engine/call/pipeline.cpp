@@ -7,14 +7,6 @@
 namespace flashkmeans::engine {
 namespace {
 
-Supply supply_of(Device& device, const RowInput& input, bool may_skip_staging) {
-  if (!input.in_memory()) return Supply::source;
-  if (input.lies_where(device)) return Supply::at_hand;
-  const bool pinned =
-      may_skip_staging && input.rows() > 0 && input.evenly_spaced() && device.is_pinned(input.address(0));
-  return pinned ? Supply::pinned : Supply::pageable;
-}
-
 Shape shape_of(const Pipeline& pipeline, Supply values, int64_t block_rows) {
   const Task& task = pipeline.task;
   return {.type = task.rows.type(),
@@ -46,6 +38,14 @@ Demand demand_of(const Pipeline& pipeline, const Sizing& sizing, const Shape& sh
 void PipelineState::save_checkpoint() {
   if (describe_run) describe_run(training.checkpoint);
   monitor.save(training.checkpoint);
+}
+
+Supply supply_of(Device& device, const RowInput& input, bool may_skip_staging) {
+  if (!input.in_memory()) return Supply::source;
+  if (input.lies_where(device)) return Supply::at_hand;
+  const bool pinned =
+      may_skip_staging && input.rows() > 0 && input.evenly_spaced() && device.is_pinned(input.address(0));
+  return pinned ? Supply::pinned : Supply::pageable;
 }
 
 PlanRequest request_for(const Executor& exec, const Pipeline& pipeline, const SumLayout& sums) {

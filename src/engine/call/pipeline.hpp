@@ -62,6 +62,8 @@ struct Pipeline {
   [[nodiscard]] bool iterates() const { return !each_run.empty(); }
 };
 
+Supply supply_of(Device& device, const RowInput& input, bool may_skip_staging);
+
 /// What the memory plan has to know, if the sums have this layout. It refers to its arguments.
 PlanRequest request_for(const Executor& exec, const Pipeline& pipeline, const SumLayout& sums);
 

@@ -84,20 +84,6 @@ void merge(SurveyCounters& all, const SurveyCounters& part) {
   all.fingerprint += part.fingerprint;
 }
 
-std::string describe_fault(double value) {
-  if (std::isnan(value)) return "NaN";
-  if (std::isinf(value)) return "infinite";
-  std::array<char, 32> text{};
-  const std::string number(text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr);
-  return is_valid_value(value) ? "negative (" + number + ")" : "too large (" + number + "; the limit is 1e100)";
-}
-
-/// Such as "column 2 is NaN"; empty if the row is valid.
-std::string describe_fault(const std::vector<double>& row) {
-  const auto bad = std::find_if_not(row.begin(), row.end(), is_valid_value);
-  return bad == row.end() ? "" : "column " + std::to_string(bad - row.begin()) + " is " + describe_fault(*bad);
-}
-
 [[noreturn]] void reject(const std::string& message) { throw Error(ErrorCode::invalid_data, message); }
 
 [[noreturn]] void report_fault(const Executor& exec, const Task& task, const SurveyCounters& found) {
@@ -168,6 +154,19 @@ void survey_rows(const Executor& exec, const Task& task, RowStore& store, const 
 }
 
 }  // namespace
+
+std::string describe_fault(double value) {
+  if (std::isnan(value)) return "NaN";
+  if (std::isinf(value)) return "infinite";
+  std::array<char, 32> text{};
+  const std::string number(text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr);
+  return is_valid_value(value) ? "negative (" + number + ")" : "too large (" + number + "; the limit is 1e100)";
+}
+
+std::string describe_fault(const std::vector<double>& row) {
+  const auto bad = std::find_if_not(row.begin(), row.end(), is_valid_value);
+  return bad == row.end() ? "" : "column " + std::to_string(bad - row.begin()) + " is " + describe_fault(*bad);
+}
 
 Survey survey(const Executor& exec, const Task& task, RowStore& store, const DeviceModel& model,
               const BlockVisitor& also, const Sweep& how) {

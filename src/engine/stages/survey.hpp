@@ -24,6 +24,10 @@ Survey survey(const Executor& exec, const Task& task, RowStore& store, const Dev
               const BlockVisitor& also, const Sweep& how);
 Bytes survey_workspace(const Task& task);
 
+/// Such as "NaN", and for a row "column 2 is NaN"; empty if the row is valid.
+std::string describe_fault(double value);
+std::string describe_fault(const std::vector<double>& row);
+
 /// The sums to plan for before any row has been seen. Only data of a very wide range need more.
 SumLayout expected_sums(const Task& task);
 

@@ -65,7 +65,8 @@ std::string npy_header(std::string_view type, const Shape& shape) {
 
 template <class T>
 std::string file_header(Format format, const Shape& shape) {
-  if (format == Format::npy) return npy_header(std::is_same_v<T, double> ? "<f8" : "<i4", shape);
+  constexpr char kKind = std::is_floating_point_v<T> ? 'f' : std::is_signed_v<T> ? 'i' : 'u';
+  if (format == Format::npy) return npy_header(std::string{'<', kKind, '0' + sizeof(T)}, shape);
   std::string header;
   if (format == Format::fbin) {
     const std::array sizes = {static_cast<uint32_t>(shape.rows), static_cast<uint32_t>(shape.dims)};
@@ -151,8 +152,21 @@ void export_labels(const std::string& path, int64_t rows, const ReadColumn<int32
   write_rows(path, format_for(Exported::labels, path), {.rows = rows, .is_column = true}, read);
 }
 
-void export_codes(const std::string& path, int64_t rows, int64_t codebooks, const ReadColumn<int32_t>& read) {
-  write_rows(path, format_for(Exported::labels, path), {.rows = rows, .dims = codebooks}, read);
+void export_codes(const std::string& path, int64_t rows, int64_t codebooks, int code_bytes,
+                  const ReadColumn<int32_t>& read) {
+  const auto write_as = [&]<class Code>(Code) {
+    write_rows<Code>(path, format_for(Exported::labels, path), {.rows = rows, .dims = codebooks},
+                     [&](int64_t first, std::span<Code> out) {
+                       std::vector<int32_t> codes(out.size());
+                       read(first, codes);
+                       std::ranges::copy(codes, out.begin());
+                     });
+  };
+  code_bytes == 1 ? write_as(uint8_t{}) : code_bytes == 2 ? write_as(uint16_t{}) : write_as(int32_t{});
+}
+
+void export_rows(const std::string& path, int64_t rows, int64_t dims, const ReadColumn<float>& read) {
+  write_rows(path, format_for(Exported::centroids, path), {.rows = rows, .dims = dims}, read);
 }
 
 void export_distances(const std::string& path, int64_t rows, const ReadColumn<double>& read) {

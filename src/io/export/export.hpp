@@ -24,8 +24,11 @@ template <class T>
 using ReadColumn = std::function<void(int64_t first, std::span<T> out)>;
 
 void export_labels(const std::string& path, int64_t rows, const ReadColumn<int32_t>& read);
-/// A quantizer's labels: one for each codebook in every row.
-void export_codes(const std::string& path, int64_t rows, int64_t codebooks, const ReadColumn<int32_t>& read);
+/// A quantizer's codes, one for each codebook in every row, as uint8, uint16 or int32 by `code_bytes`.
+void export_codes(const std::string& path, int64_t rows, int64_t codebooks, int code_bytes,
+                  const ReadColumn<int32_t>& read);
+/// In the formats of centroids.
+void export_rows(const std::string& path, int64_t rows, int64_t dims, const ReadColumn<float>& read);
 void export_distances(const std::string& path, int64_t rows, const ReadColumn<double>& read);
 
 /// `count` values in every row.

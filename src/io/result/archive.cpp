@@ -117,8 +117,9 @@ FileKind checked_kind(hid_t file, const std::string& path) {
   for (const FileKind kind : {FileKind::result, FileKind::checkpoint, FileKind::quantizer, FileKind::generated}) {
     if (format == format_text(kind)) found = kind;
   }
-  if (found != FileKind::other && *version > kFormatVersion) {
-    refuse(path, "this ", name_of(found), " has format_version ", *version, ", newer than the version ", kFormatVersion,
+  const int newest = found == FileKind::quantizer ? kQuantizerFormatVersion : kFormatVersion;
+  if (found != FileKind::other && *version > newest) {
+    refuse(path, "this ", name_of(found), " has format_version ", *version, ", newer than the version ", newest,
            " that this flashkmeans knows; upgrade flashkmeans");
   }
   if (!format && !(has_link(file, "labels") && has_link(file, "counts"))) return FileKind::other;
@@ -146,7 +147,8 @@ FileKind kind_of(const std::string& path) {
   return file.valid() ? checked_kind(file, path) : FileKind::other;
 }
 
-void lay_out_archive(const StagedFile& file, FileKind kind, std::span<const RawArray> arrays, int64_t more_bytes) {
+void lay_out_archive(const StagedFile& file, FileKind kind, std::span<const RawArray> arrays, int64_t more_bytes,
+                     int version) {
   int64_t bytes = kMetadataBytes + more_bytes;
   for (const RawArray& array : arrays) bytes += product(array.shape) * Element{array.type}.size() + kPage;
   // HDF5 does not survive a full disk well, so it must never be the one to find out.
@@ -160,7 +162,7 @@ void lay_out_archive(const StagedFile& file, FileKind kind, std::span<const RawA
     Handle archive(
         check(H5Fcreate(file.temporary_path().c_str(), H5F_ACC_TRUNC, creation, access), failure, ErrorCode::io));
     write_text(archive, "format", format_text(kind), failure);
-    write_attribute(archive, "format_version", H5T_NATIVE_INT, &kFormatVersion, failure);
+    write_attribute(archive, "format_version", H5T_NATIVE_INT, &version, failure);
     for (const RawArray& array : arrays) {
       const Handle created = create_array(archive, array.name, native_type(array.type), array.shape, failure);
       *array.offset = static_cast<int64_t>(H5Dget_offset(created));

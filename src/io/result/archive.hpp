@@ -35,7 +35,8 @@ struct RawArray {
 };
 
 /// Starts an archive that holds only these arrays, and claims the disk for them and for `more_bytes` of other content.
-void lay_out_archive(const StagedFile& file, FileKind kind, std::span<const RawArray> arrays, int64_t more_bytes = 0);
+void lay_out_archive(const StagedFile& file, FileKind kind, std::span<const RawArray> arrays, int64_t more_bytes = 0,
+                     int version = kFormatVersion);
 
 /// An upper bound on what these add to an archive.
 int64_t stored_bytes(std::span<const std::string> texts);

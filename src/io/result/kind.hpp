@@ -6,6 +6,8 @@
 namespace flashkmeans::io {
 
 constexpr int kFormatVersion = 1;
+/// For the quantizers that a reader of version 1 would encode wrongly with.
+constexpr int kQuantizerFormatVersion = 2;
 
 enum class FileKind { other, result, checkpoint, quantizer, generated };
 

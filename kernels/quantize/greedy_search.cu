@@ -1,0 +1,309 @@
+// Greedy residual codes with all levels in one kernel, so that a row is read once and its residual never stored.
+//
+// A warp keeps the float32 residuals of 16 rows in registers: four lanes share two rows, and each has 8 adjacent
+// columns of every 32. The block passes a level's fp16 codewords through shared memory, 128 at a time between two
+// barriers, and `mma.sync` scores them. Each lane keeps its three least scores. Unless the bound leaves only one
+// codeword, the whole warp rebuilds that row's float64 residual and measures the rivals.
+//
+// The bound. Codeword c scores |c|^2/2 - r.c. Let a and b be at least |r| and |c|, each plus 2^-10 for fp16's
+// subnormals, and let the float32 residual lie within `drift` of r. Rounding both to fp16 costs (2^-10 a + drift) b.
+// Accumulating costs at most 2^-16 (b^2/2 + a b), as docs/bound.md has it, and the place that is kept in a score's low
+// bits 2^-13 of the same. What is left of 2^-12 covers the rounding of float64 distances. If j has the least score, the
+// nearest codeword is no longer than 2a + |c_j|, and scores at most both their errors above j.
+#include "base/arena.hpp"
+#include "ptx/mma.cuh"
+#include "quantize/lanes.cuh"
+#include "quantize/quantize.hpp"
+
+namespace flashkmeans::kernels {
+namespace {
+
+using quantize::Codebooks;
+using quantize::GreedySearch;
+using quantize::Labels;
+
+constexpr int kGreedyThreads = 192;
+constexpr int kWarpRows = 16;
+constexpr int kQuad = 4;
+constexpr int kOwnDims = 8;  // Of every 32.
+constexpr int kMostChunks = 4;
+constexpr int kTile = 8;  // Codewords in one product.
+constexpr int kTilesAtOnce = 2;
+constexpr int kStaged = 128;
+constexpr uint32_t kPlaceMask = 1023;
+constexpr int kMostCodewords = (kPlaceMask + 1) * kQuad;
+constexpr double kHalfScale = 128;  // Leaves fp16 room for rows that are far longer than any codeword.
+constexpr float kAbsent = 0x1p100F;
+
+/// The codewords in the frame, padded with zeros to whole tiles and chunks.
+struct Packed {
+  Packed(const Codebooks& books, void* memory)
+      : chunks(ceil_div(books.dims, kLanes)), clusters(round_up(books.clusters, kTile * kTilesAtOnce)) {
+    Arena arena(memory);
+    const int64_t codewords = int64_t{books.count} * clusters;
+    longest = arena.take<float>(books.count);
+    half_squares = arena.take<float>(codewords);
+    floats = arena.take<float>(codewords * chunks * kLanes);
+    negated = arena.take<uint16_t>(codewords * chunks * kLanes);
+    bytes = arena.used();
+  }
+
+  int32_t chunks;
+  int32_t clusters;
+  float* longest;  ///< The largest of each codebook's `half_squares`.
+  float* half_squares;
+  float* floats;
+  uint16_t* negated;  ///< By tile, chunk, codeword and column, which is the order of a warp's loads.
+  size_t bytes;
+};
+
+__global__ __launch_bounds__(kLanes) void pack_codewords_kernel(const __grid_constant__ GreedySearch search,
+                                                                const __grid_constant__ Packed packed) {
+  const Codebooks& books = search.books;
+  const int64_t index = blockIdx.x;
+  const auto book = static_cast<int32_t>(index / packed.clusters);
+  const auto code = static_cast<int32_t>(index % packed.clusters);
+  const bool is_real = code < books.size(book);
+  const double square = WholeWarp::sum_of_squares(packed.chunks * kLanes, [&](int j) {
+    double value = 0;
+    if (is_real && j < books.dims)
+      value =
+          (books.codeword(book, code)[j] - (book == 0 ? search.frame.centre[j] : 0)) * search.frame.scale * kHalfScale;
+    packed.floats[index * packed.chunks * kLanes + j] = static_cast<float>(value);
+    packed.negated[((index / kTile * packed.chunks + j / kLanes) * kTile + index % kTile) * kLanes + j % kLanes] =
+        __half_as_ushort(__float2half_rn(-static_cast<float>(value)));
+    return value;
+  });
+  if (!WholeWarp::leads()) return;
+  const auto half_square = static_cast<float>(square / 2);
+  packed.half_squares[index] = is_real ? half_square : kAbsent;
+  atomicMax(reinterpret_cast<int*>(packed.longest + book), bits_as<int>(half_square));
+}
+
+/// One lane's least scores of one row. The low bits of each say which of the lane's codewords it is.
+struct Least {
+  float first = kAbsent;
+  float second = kAbsent;
+  float third = kAbsent;
+
+  __device__ __forceinline__ void add(float score, uint32_t place) {
+    const auto key = bits_as<float>((bits_as<uint32_t>(score) & ~kPlaceMask) | place);
+    third = fminf(third, fmaxf(second, key));
+    second = fminf(second, fmaxf(first, key));
+    first = fminf(first, key);
+  }
+};
+
+__device__ __forceinline__ uint32_t place_in(float key) { return bits_as<uint32_t>(key) & kPlaceMask; }
+__device__ __forceinline__ int32_t code_at(uint32_t place, int member) {
+  return static_cast<int32_t>(place / 2 * kTile + 2 * member + place % 2);
+}
+
+__device__ __forceinline__ float length_above(float square) { return 1.001F * sqrtf(square) + 0x1p-10F; }
+
+__device__ __forceinline__ float score_error(float a, float drift, float b) {
+  return 1.01F * b * (a * (0x1p-10F + 0x1p-12F) + drift + 0x1p-13F * b);
+}
+
+/// By the whole warp, the nearest in float64 of the codewords that the four lanes from `leader` on could not rule out.
+template <int kChunks>
+__device__ __forceinline__ int32_t settle_row(const Codebooks& books, const RowBlock& rows, const Labels& labels,
+                                              int32_t book, int64_t row, int leader, const Least& least, float limit) {
+  const int lane = WholeWarp::lane();
+  double rest[kChunks] = {};
+  const auto each_column = [&](auto body) {
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      if (chunk * kLanes + lane < books.dims) body(rest[chunk], chunk * kLanes + lane);
+    }
+  };
+  quantize::with_row(rows, row,
+                     [&](const auto* values) { each_column([&](double& own, int j) { own = to_double(values[j]); }); });
+  for (int32_t earlier = 0; earlier < book; ++earlier) {
+    const double* codeword = books.codeword(earlier, labels.of(earlier)[row]);
+    each_column([&](double& own, int j) { own -= codeword[j]; });
+  }
+
+  const int32_t size = books.size(book);
+  double nearest_distance = bits_as<double>(0x7ff0000000000000ULL);
+  int32_t nearest = 0;
+  limit = __shfl_sync(kWholeWarp, limit, leader);
+#pragma unroll 1
+  for (int member = 0; member < kQuad; ++member) {
+    const float first = __shfl_sync(kWholeWarp, least.first, leader + member);
+    const float second = __shfl_sync(kWholeWarp, least.second, leader + member);
+    const bool all = !(__shfl_sync(kWholeWarp, least.third, leader + member) > limit);
+    const int count = all ? 2 * ceil_div(size, int{kTile}) : second <= limit ? 2 : first <= limit ? 1 : 0;
+#pragma unroll 1
+    for (int i = 0; i < count; ++i) {
+      const int32_t code = code_at(all ? i : place_in(i == 0 ? first : second), member);
+      if (code >= size) continue;
+      const double* codeword = books.codeword(book, code);
+      double sum = 0;
+      each_column([&](double& own, int j) { sum = fma(own - codeword[j], own - codeword[j], sum); });
+      const double distance = WholeWarp::fold(sum);
+      if (distance < nearest_distance || (distance == nearest_distance && code < nearest)) {
+        nearest_distance = distance;
+        nearest = code;
+      }
+    }
+  }
+  return nearest;
+}
+
+template <int kChunks>
+__global__ __launch_bounds__(kGreedyThreads, 2) void greedy_search_kernel(const __grid_constant__ GreedySearch search,
+                                                                          const __grid_constant__ Packed packed,
+                                                                          const __grid_constant__ RowBlock rows,
+                                                                          const __grid_constant__ Labels labels) {
+  __shared__ uint4 staged[kStaged / kTile * kChunks * kLanes];
+  __shared__ float2 staged_starts[kStaged / 2];
+  const Codebooks& books = search.books;
+  const auto thread = static_cast<int>(threadIdx.x);
+  const int lane = WholeWarp::lane();
+  const int member = lane % kQuad;
+  const int64_t warp_row = (int64_t{blockIdx.x} * kGreedyThreads + thread) / kLanes * kWarpRows;
+  const auto row_of = [&](int any_lane, int half) { return warp_row + half * (kWarpRows / 2) + any_lane / kQuad; };
+
+  float rest[2][kChunks][kOwnDims];
+  float drift[2] = {};
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    quantize::with_row(rows, lesser<int64_t>(row_of(lane, half), rows.rows - 1), [&](const auto* values) {
+#pragma unroll
+      for (int i = 0; i < kChunks * kOwnDims; ++i) {
+        const int j = i / kOwnDims * kLanes + member * kOwnDims + i % kOwnDims;
+        rest[half][i / kOwnDims][i % kOwnDims] =
+            j < books.dims ? static_cast<float>((to_double(values[j]) - search.frame.centre[j]) *
+                                                (search.frame.scale * kHalfScale))
+                           : 0;
+      }
+    });
+  }
+
+  for (int32_t book = 0; book < books.count; ++book) {
+    const int64_t first_codeword = int64_t{book} * packed.clusters;
+    uint4 operands[2 * kChunks];
+#pragma unroll
+    for (int step = 0; step < 2 * kChunks; ++step) {
+      const auto pair = [&](int half, int dim) {
+        const float* values = rest[half][step / 2] + step % 2 * 4 + dim;
+        return bits_as<uint32_t>(__floats2half2_rn(values[0], values[1]));
+      };
+      operands[step] = {pair(0, 0), pair(1, 0), pair(0, 2), pair(1, 2)};
+    }
+
+    Least least[2];
+    const int32_t size = round_up(books.size(book), kTile * kTilesAtOnce);
+    for (int32_t done = 0; done < size; done += kStaged) {
+      const int tiles = lesser(int{kStaged}, size - done) / kTile;
+      const auto* from = reinterpret_cast<const uint4*>(packed.negated + (first_codeword + done) * kChunks * kLanes);
+      __syncthreads();
+#pragma unroll 4
+      for (int i = thread; i < tiles * kChunks * kLanes; i += kGreedyThreads) staged[i] = from[i];
+      if (thread < tiles * kQuad)
+        staged_starts[thread] = reinterpret_cast<const float2*>(packed.half_squares + first_codeword + done)[thread];
+      __syncthreads();
+#pragma unroll 1
+      for (int first_tile = 0; first_tile < tiles; first_tile += kTilesAtOnce) {
+#pragma unroll
+        for (int offset = 0; offset < kTilesAtOnce; ++offset) {
+          const int tile = first_tile + offset;
+          const float2 start = staged_starts[tile * kQuad + member];
+          float scores[4] = {start.x, start.y, start.x, start.y};
+#pragma unroll
+          for (int chunk = 0; chunk < kChunks; ++chunk) {
+            const uint4 codewords = staged[(tile * kChunks + chunk) * kLanes + lane];
+            ptx::mma<false>(scores, operands[2 * chunk], codewords.x, codewords.y);
+            ptx::mma<false>(scores, operands[2 * chunk + 1], codewords.z, codewords.w);
+          }
+#pragma unroll
+          for (int i = 0; i < 4; ++i) least[i / 2].add(scores[i], 2 * (done / kTile + tile) + i % 2);
+        }
+      }
+    }
+
+    const float longest = length_above(2 * packed.longest[book]);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      float square = 0;
+#pragma unroll
+      for (int i = 0; i < kChunks * kOwnDims; ++i)
+        square = fmaf(rest[half][i / kOwnDims][i % kOwnDims], rest[half][i / kOwnDims][i % kOwnDims], square);
+      float best = least[half].first;
+      int32_t code = code_at(place_in(best), member);
+#pragma unroll
+      for (int step = 1; step < kQuad; step *= 2) {
+        square += __shfl_xor_sync(kWholeWarp, square, step);
+        const float other = __shfl_xor_sync(kWholeWarp, best, step);
+        const int32_t other_code = __shfl_xor_sync(kWholeWarp, code, step);
+        if (other < best || (other == best && other_code < code)) {
+          best = other;
+          code = other_code;
+        }
+      }
+      drift[half] += 0x1p-23F * length_above(square);
+      const float a = length_above(square) + drift[half];
+      // Past these, fp16 overflows or float64's squares underflow. A limit that is NaN rules nothing out.
+      const bool is_bounded = a < 60000 && search.frame.scale < 0x1p400;
+      float limit = bits_as<float>(0x7fc00000U);
+      if (is_bounded) {
+        const float b = length_above(2 * packed.half_squares[first_codeword + code]);
+        limit = best + score_error(a, drift[half], b) + score_error(a, drift[half], fminf(longest, 2 * a + b));
+      }
+      const auto in_quad = [&](bool holds) { return __ballot_sync(kWholeWarp, holds) >> (lane - member) & 15U; };
+      const int rivals = __popc(in_quad(!(least[half].first > limit))) + __popc(in_quad(least[half].second <= limit));
+      const bool is_real = row_of(lane, half) < rows.rows;
+      if (!is_real) code = 0;
+      for (unsigned open = __ballot_sync(kWholeWarp, is_real && member == 0 && rivals > 1); open != 0;
+           open &= open - 1) {
+        const int leader = __ffs(static_cast<int>(open)) - 1;
+        const int32_t nearest =
+            settle_row<kChunks>(books, rows, labels, book, row_of(leader, half), leader, least[half], limit);
+        if (lane - member == leader) code = nearest;
+      }
+      if (is_real && member == 0) labels.of(book)[row_of(lane, half)] = code;
+
+      const auto* chosen = reinterpret_cast<const float4*>(packed.floats + (first_codeword + code) * kChunks * kLanes);
+#pragma unroll
+      for (int i = 0; i < 2 * kChunks; ++i) {
+        const float4 values = chosen[(i / 2 * kQuad + member) * 2 + i % 2];
+        float* own = rest[half][i / 2] + i % 2 * 4;
+        own[0] -= values.x;
+        own[1] -= values.y;
+        own[2] -= values.z;
+        own[3] -= values.w;
+      }
+      drift[half] += 0x1p-23F * longest;
+    }
+  }
+}
+
+template <int kChunks>
+void launch_greedy(const Launch& launch, const GreedySearch& search, const RowBlock& rows, const Labels& labels) {
+  const Packed packed(search.books, search.scratch);
+  if constexpr (kChunks < kMostChunks) {
+    if (packed.chunks > kChunks) return launch_greedy<kChunks + 1>(launch, search, rows, labels);
+  }
+  const int blocks = ceil_div(rows.rows, kGreedyThreads / kLanes * kWarpRows);
+  greedy_search_kernel<kChunks><<<blocks, kGreedyThreads, 0, launch.stream>>>(search, packed, rows, labels);
+}
+
+}  // namespace
+
+size_t greedy_search_scratch(const Codebooks& books) {
+  const bool fits = books.width == books.dims && books.dims <= kMostChunks * kLanes && books.clusters <= kMostCodewords;
+  return fits ? Packed(books, nullptr).bytes : 0;
+}
+
+void prepare_greedy_search(const Launch& launch, const GreedySearch& search) {
+  const Packed packed(search.books, search.scratch);
+  cudaMemsetAsync(packed.longest, 0, sizeof(float) * search.books.count, launch.stream);
+  pack_codewords_kernel<<<search.books.count * packed.clusters, kLanes, 0, launch.stream>>>(search, packed);
+}
+
+void search_greedily(const Launch& launch, const GreedySearch& search, const RowBlock& rows, const Labels& labels) {
+  launch_greedy<1>(launch, search, rows, labels);
+}
+
+}  // namespace flashkmeans::kernels
