@@ -14,6 +14,7 @@ constexpr int kTileRows = 6;
 constexpr int kPatchRows = 16 * kTileRows;
 constexpr int kPatchBytes = 64;
 constexpr int kPackedDepth = 256;
+constexpr double kWorkWorthThreads = 1 << 22;
 
 template <class T, int kBytes, bool kDistances>
 struct Patch {
@@ -94,7 +95,8 @@ void compute_patches(const MatrixProduct<T>& product, ThreadPool* pool) {
         Own::compute(product, task / across * kPatchRows, column);
     });
   };
-  if (pool != nullptr) return pool->run(tasks, compute);
+  const double work = static_cast<double>(product.rows) * product.columns * product.depth;
+  if (pool != nullptr && work > kWorkWorthThreads) return pool->run(tasks, compute);
   for (int64_t task = 0; task < tasks; ++task) compute(task, 0);
 }
 
