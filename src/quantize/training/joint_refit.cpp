@@ -15,7 +15,7 @@ JointRefit::JointRefit(Carver& carver, const Call& call, const Model& model, con
       sums_(carver.device<int64_t>(codewords_ * dims_)),
       moves_(carver.device<double>(codewords_ * dims_)),
       level_moves_(carver.device<double>(model.book_values())) {
-  carver.allow({0, engine::bytes_for<double>(codewords_ * (dims_ + 2))});
+  carver.allow({0, engine::bytes_for<double>(codewords_ * (dims_ + 2) + model.values())});
   carver.allow(call.comm.staging_for(call.exec, 8 * codewords_ * greater(codewords_, dims_)));
 }
 

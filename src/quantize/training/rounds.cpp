@@ -9,6 +9,9 @@
 namespace flashkmeans::quantize {
 namespace {
 
+/// Codes and codebooks creep after each other, so residual codewords go this much farther in all rounds but the last.
+constexpr double kOvershoot = 0.8;
+
 template <class Refit>
 struct RoundArrays {
   RoundArrays(Carver& carver, const EncoderShape& shape, const RefitRule& rule)
@@ -67,10 +70,14 @@ double run_rounds_of(Call& call, Model& model, const Sample& rows, const RowSurv
     };
     passes.sweep(visit, round + 1 == rounds.end);
     progress.last.inertia = own.errors.total(call);
+    const bool explores = model.is_residual() && round + 1 < rounds.end;
+    const std::vector<double> before = explores ? model.centroids : std::vector<double>();
     const std::vector<int64_t> masses = own.refit.apply(call, own.encoder.books(), units, model);
-    if (model.is_residual() && round + 1 < rounds.end)
+    for (size_t i = 0; i < before.size(); ++i) model.centroids[i] += kOvershoot * (model.centroids[i] - before[i]);
+    if (explores) {
       revive_codewords(model, masses, progress.last.inertia * units.per_weight, rounds.rule.frozen,
                        rounds.seed + round);
+    }
     rounds.after(round);
   }
   return progress.last.inertia;
