@@ -60,6 +60,8 @@ foreach(part_list IN LISTS part_lists)
   add_subdirectory(${folder})
 endforeach()
 flashkmeans_unity(flashkmeans_io)
+# Only these call the library, which users of the readers alone then need not link.
+set_property(SOURCE result/quantizer_checkpoint.cpp result/quantizer_file.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 # It needs the library's thread pool, which those who only read files do not link.
 set_property(SOURCE result/blobs.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 

@@ -14,7 +14,7 @@ class Engine {
   Engine(Resources resources, const std::vector<BackendFactory>& backends);
 
   /// Fits, or with `centroids` assigns. The result is valid until the next call.
-  Result& run(const Rows& rows, const MatrixView* centroids, const Options& options, const Outputs& outputs,
+  Result& run(const Rows& rows, const MatrixView* centroids, const Options& given, const Outputs& outputs,
               const MiniBatch* minibatch = nullptr);
   MemoryPlan memory_plan(const Rows& rows, const Options& options, const MiniBatch* minibatch = nullptr);
   void set_stream(void* stream) { resources_.stream = stream; }
