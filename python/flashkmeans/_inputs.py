@@ -112,6 +112,8 @@ class Model:
 
 
 def open_model(value: Any) -> Model:
+    if is_array(value):
+        return Model(open_array(value, "centroids"))
     if isinstance(value, Result):
         return Model(open_array(value.centroids, "centroids"), value.metric, value.columns or ())
     if paths := _paths(value):
@@ -122,8 +124,7 @@ def open_model(value: Any) -> Model:
             return Model(centroids)
         run = readers().read_run(os.fsencode(paths[0]))
         return Model(centroids, run["metric"], run["columns"])
-    if not is_array(value):
-        value = table_matrix(value, {}, ())[0] if is_table(value) else dense(value) if _is_sparse(value) else value
+    value = table_matrix(value, {}, ())[0] if is_table(value) else dense(value) if _is_sparse(value) else value
     return Model(open_array(value, "centroids"))
 
 
