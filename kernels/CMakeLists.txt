@@ -5,6 +5,7 @@ flashkmeans_part(kernels
   minibatch/search.cu minibatch/sort_pairs.cu minibatch/steps.cu
   prepare/centroids.cu prepare/copy_rows.cu prepare/frames.cu prepare/allowances.cu prepare/rows.cu
   quantize/beam.cu quantize/greedy_search.cu quantize/matrix_product.cu quantize/steps.cu
+  search/centres.cu search/decide.cu search/pack.cu search/pairs.cu search/project.cu search/sample.cu search/sweep.cu
   seed/greedy.cu
   update/finalize.cu update/sort_changes.cu update/sort_rows.cu update/sums.cu)
 target_include_directories(flashkmeans_kernels PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
@@ -20,4 +21,5 @@ if(FLASHKMEANS_WERROR)
 endif()
 
 # Compiled for other cards, Hopper's kernels are empty and leave their constants unused.
-set_source_files_properties(assign/filter_narrow.cu assign/filter_wide.cu PROPERTIES COMPILE_OPTIONS -diag-suppress=177)
+set_source_files_properties(assign/filter_narrow.cu assign/filter_wide.cu search/sweep.cu
+  PROPERTIES COMPILE_OPTIONS -diag-suppress=177)

@@ -13,6 +13,8 @@ namespace flashkmeans::kernels {
 /// A pick is the only centroid that a row's split has left, or one of these.
 constexpr int32_t kUnsure = -2;
 constexpr int32_t kUnchanged = -1;
+/// The pick of a row whose label is known, whatever its other splits hold; and the label of such a pick.
+FK_PORTABLE constexpr int32_t decided(int32_t label) { return kUnsure - 1 - label; }
 
 /// All that a filter's threads know of a row's scores, at [(row * splits + split) * 4 + thread].
 struct ScoreGrids {
@@ -157,6 +159,7 @@ struct SkipArgs {
   int32_t* movers = nullptr;
   FilterOutput against_movers;
   int32_t* list = nullptr;
+  float scan_share = 1;  ///< What a listed row costs, as a share of scoring every centroid.
 };
 
 /// A row is measured again if its upper bound is too high by less than this many of its centroid's last drifts.

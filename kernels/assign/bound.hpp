@@ -43,6 +43,8 @@ inline float accumulation_error(int steps, float units_per_step) {
   return (static_cast<float>(steps) * units_per_step + 10.0F) * 1.02F * 0x1p-23F;
 }
 
+constexpr float kAnyCardUnits = 16;
+
 /// What a row is multiplied by in float32, in place of a division. NaN where float32 cannot do that well.
 FK_PORTABLE float float_factor(double divisor) {
   return divisor >= 0x1p-60 && divisor <= 0x1p100 ? static_cast<float>(1 / divisor) : NAN;
@@ -72,6 +74,13 @@ class RowBound {
   /// At most the distance to any centroid that scored `score` or more, or is too far out to be scored.
   [[nodiscard]] FK_PORTABLE float lower(float score) const {
     return lower_from_rounded(sqrtf(fmaxf(0.0F, fmaf(2, score, -slack_) * fmaf(-5, terms_.accumulation, 1))));
+  }
+
+  /// A centroid that scores above this is farther than `distance`. Infinite if one that is not scored may be as near.
+  [[nodiscard]] FK_PORTABLE float score_beyond(float distance) const {
+    const float rounded = (distance + rounding_) * fmaf(1.01F, stretch() - 1, 1);
+    const float score = fmaf(rounded * rounded, fmaf(6, terms_.accumulation, 1), slack_) / 2;
+    return distance < nearest_far() ? score : INFINITY;
   }
 
   /// At least the distance to a centroid for which |x' - c'|, computed in float32, is `rounded`.

@@ -45,6 +45,9 @@ struct OwnRow {
   PackedNorms norms;
 };
 
+/// What a filter writes. A branch between these would change the registers of its main loop, and slow that by 5%.
+enum class Ending { picks, graded_picks, grids };
+
 class ScoreGrid {
  public:
   __device__ __forceinline__ ScoreGrid() {
@@ -89,9 +92,18 @@ class ScoreGrid {
   }
 
   /// Writes both rows' results. The whole warp calls it together.
-  template <bool kGraded = false>
+  template <Ending kEnding>
+  __device__ __forceinline__ void end(const FilterArgs& args, int32_t problem, int32_t split, OwnRow own) const {
+    if constexpr (kEnding == Ending::grids) {
+      write_out(args, split, own.index);
+    } else {
+      publish<kEnding == Ending::graded_picks>(args, problem, split, own);
+    }
+  }
+
+ private:
+  template <bool kGraded>
   __device__ __forceinline__ void publish(const FilterArgs& args, int32_t problem, int32_t split, OwnRow own) const {
-    if (args.out.grids.columns != nullptr) return write_out(args, split, own.index);
     const int thread = static_cast<int>(threadIdx.x) % 4;
     const bool odd = thread % 2 != 0;
     const int group_mask = args.group_mask;
@@ -145,7 +157,6 @@ class ScoreGrid {
     }
   }
 
- private:
   /// What one thread has seen of one row. Scores are bits of floats, rounded down.
   struct ThreadFindings {
     uint32_t columns;  // Those with a candidate.

@@ -50,7 +50,7 @@ struct Stage {
   }
 };
 
-template <bool kHalfSteps, bool kKeepsRows>
+template <bool kHalfSteps, bool kKeepsRows, Ending kEnding>
 __global__ __launch_bounds__(kThreads, kBlocksAtOnce) void filter_mma_kernel(const __grid_constant__ FilterArgs args) {
   __shared__ Stage stages[2];
   ptx::take_turn();
@@ -118,18 +118,24 @@ __global__ __launch_bounds__(kThreads, kBlocksAtOnce) void filter_mma_kernel(con
 #pragma unroll
       for (int pair = 0; pair < 2; ++pair) grids[pair].add(scores[pair], group, args.group_mask);
     }
-    grids[0].publish(args, work.problem, share.split, pairs[0].own);
-    grids[1].publish(args, work.problem, share.split, pairs[1].own);
+    grids[0].end<kEnding>(args, work.problem, share.split, pairs[0].own);
+    grids[1].end<kEnding>(args, work.problem, share.split, pairs[1].own);
   }
+}
+
+template <Ending kEnding>
+auto* kernel_for(bool half_steps, bool keeps_rows) {
+  return half_steps   ? filter_mma_kernel<true, false, kEnding>
+         : keeps_rows ? filter_mma_kernel<false, true, kEnding>
+                      : filter_mma_kernel<false, false, kEnding>;
 }
 
 }  // namespace
 
 void filter_mma(const Launch& launch, const FilterArgs& args, bool half_steps) {
   const bool keeps_rows = args.format.depth <= 32 * kStageChunks;
-  auto* kernel = half_steps   ? filter_mma_kernel<true, false>
-                 : keeps_rows ? filter_mma_kernel<false, true>
-                              : filter_mma_kernel<false, false>;
+  auto* kernel = args.out.grids.columns != nullptr ? kernel_for<Ending::grids>(half_steps, keeps_rows)
+                                                   : kernel_for<Ending::picks>(half_steps, keeps_rows);
   launch_dependent(launch, kernel, {filter_grid(launch, args, kMmaRows, kBlocksAtOnce), kThreads}, args);
 }
 

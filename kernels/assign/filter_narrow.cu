@@ -31,8 +31,9 @@ struct Rings {
   int slot_bytes;
 };
 
-template <int kTileCentroids, int kTileDepth>
+template <int kTileCentroids, int kTileDepth, Ending kTileEnding>
 struct Tile {
+  static constexpr Ending kEnding = kTileEnding;
   static constexpr int kCentroids = kTileCentroids;
   static constexpr int kSteps = kTileDepth / 16;
   static constexpr int kOperandBytes = TileFormat{kTileCentroids, kTileDepth}.operand_bytes();
@@ -143,7 +144,7 @@ __device__ __forceinline__ void score_rows(const FilterArgs& args, SplitShare sh
       tiles.release();
       grid.add(scores, group, args.group_mask);
     }
-    grid.publish(args, problem, share.split, own);
+    grid.end<Tile::kEnding>(args, problem, share.split, own);
   }
 }
 #endif
@@ -201,7 +202,8 @@ void launch_depth(const Launch& launch, const FilterArgs& args) {
   if constexpr (kDepth < (kCentroids == 64 ? kNarrowDepth : kNarrowDepthOfLargeTiles)) {
     if (args.format.depth > kDepth) return launch_depth<kCentroids, round_up(kDepth + 1, 32)>(launch, args);
   }
-  launch_tile<Tile<kCentroids, kDepth>>(launch, args);
+  if (args.out.grids.columns != nullptr) return launch_tile<Tile<kCentroids, kDepth, Ending::grids>>(launch, args);
+  launch_tile<Tile<kCentroids, kDepth, Ending::picks>>(launch, args);
 }
 
 }  // namespace
@@ -209,7 +211,8 @@ void launch_depth(const Launch& launch, const FilterArgs& args) {
 bool has_hopper_kernels() {
   // Compiled for anything but sm_90a, the kernel is empty.
   cudaFuncAttributes attributes = {};
-  return cudaFuncGetAttributes(&attributes, filter_narrow_kernel<Tile<64, kNarrowDepth>>) == cudaSuccess &&
+  return cudaFuncGetAttributes(&attributes, filter_narrow_kernel<Tile<64, kNarrowDepth, Ending::picks>>) ==
+             cudaSuccess &&
          attributes.sharedSizeBytes > 0;
 }
 

@@ -84,9 +84,10 @@ __device__ __forceinline__ void produce(const FilterArgs& args, SplitShare share
   ptx::wait_for_copies();
 }
 
-template <bool kGraded>
+template <Ending kEnding>
 __device__ __forceinline__ void consume(const FilterArgs& args, SplitShare share, Rings rings, RingCursor tiles,
                                         RingCursor rows, const std::byte* buffers) {
+  constexpr bool kGraded = kEnding == Ending::graded_picks;
   const uint4* own =
       reinterpret_cast<const uint4*>(buffers + rings.rows_offset()) + threadIdx.x / kWarp * 128 + threadIdx.x % kWarp;
   int bias_buffer = 0;
@@ -117,12 +118,12 @@ __device__ __forceinline__ void consume(const FilterArgs& args, SplitShare share
       if constexpr (kGraded) add_offsets(scores, pair.offsets);
       grid.add(scores, tile * (kWideCentroids / kGroupCentroids), args.group_mask);
     }
-    grid.publish<kGraded>(args, work.problem, share.split, pair.own);
+    grid.end<kEnding>(args, work.problem, share.split, pair.own);
   }
 }
 #endif
 
-template <bool kGraded>
+template <Ending kEnding>
 __global__ __launch_bounds__(kConsumers + kProducers,
                              1) void filter_wide_kernel(const __grid_constant__ FilterArgs args, const Rings rings) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -143,7 +144,7 @@ __global__ __launch_bounds__(kConsumers + kProducers,
     produce(args, share, rings, tiles, rows, ptx::shared_address(buffers));
   } else {
     ptx::claim_registers<224>();
-    consume<kGraded>(args, share, rings, tiles, rows, buffers);
+    consume<kEnding>(args, share, rings, tiles, rows, buffers);
   }
 #endif
 }
@@ -155,7 +156,9 @@ void filter_wide(const Launch& launch, const FilterArgs& args) {
   const int row_stages = slabs > 6 && slabs <= kMostStages ? kMostStages : 6;
   const int tile_stages = (kRingBytes - 2 * kBiasBytes - row_stages * kRowSlabBytes) / kTileSlabBytes;
   const Rings rings = {tile_stages, row_stages, slabs};
-  auto* kernel = args.allowances.sizes != nullptr ? filter_wide_kernel<true> : filter_wide_kernel<false>;
+  auto* kernel = args.out.grids.columns != nullptr  ? filter_wide_kernel<Ending::grids>
+                 : args.allowances.sizes != nullptr ? filter_wide_kernel<Ending::graded_picks>
+                                                    : filter_wide_kernel<Ending::picks>;
   cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kRingBytes);
   launch_dependent(launch, kernel, {filter_grid(launch, args, kWideRows, 1), kConsumers + kProducers, rings.bytes()},
                    args, rings);

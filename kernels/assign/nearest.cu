@@ -80,7 +80,8 @@ class Crossings {
   __device__ __forceinline__ int32_t take() {
     if (columns_ == 0) return -1;
     const int32_t centroid = start_ + centroid_at(group_, thread_, __ffs(static_cast<int>(columns_)) - 1);
-    if ((group_ += step_) > last_group_) {
+    group_ += step_;
+    if (group_ > last_group_) {
       group_ = first_group_;
       columns_ &= columns_ - 1;
     }

@@ -172,6 +172,8 @@ __device__ __forceinline__ bool commit(const SettleArgs& args, int32_t problem, 
   return args.compare;
 }
 
+__device__ __forceinline__ int32_t plain_pick(int32_t pick) { return pick < kUnsure ? decided(pick) : pick; }
+
 __device__ __forceinline__ bool is_sure(const SettleArgs& args, int32_t pick) {
   return static_cast<uint32_t>(pick) < static_cast<uint32_t>(args.clusters);
 }
@@ -189,7 +191,7 @@ __device__ __forceinline__ int queue_unsure(const SettleArgs& args, RowSpan span
 #pragma unroll
     for (int i = 0; i < kRowsEach; ++i) {
       const bool present = i * kThreads < rows - first;
-      own_picks[i] = present ? picks[first + i * kThreads] : kUnchanged;
+      own_picks[i] = present ? plain_pick(picks[first + i * kThreads]) : kUnchanged;
       old_labels[i] = present && args.compare ? labels[first + i * kThreads] : -1;
     }
 #pragma unroll
@@ -209,8 +211,8 @@ __device__ __forceinline__ int queue_unsure(const SettleArgs& args, RowSpan span
 #pragma unroll 1
   for (int index = kThreads - 1 - thread; index < shared.changed_count; index += kThreads) {
     const int place = last_place[-index];
-    changes +=
-        commit(args, span.problem, span.begin + place, picks[place], args.compare ? labels[place] : -1, shared.log);
+    changes += commit(args, span.problem, span.begin + place, plain_pick(picks[place]),
+                      args.compare ? labels[place] : -1, shared.log);
   }
   return changes;
 }
@@ -220,8 +222,9 @@ __device__ __forceinline__ int queue_unsure_of_splits(const SettleArgs& args, Ro
   int changes = 0;
 #pragma unroll 1
   for (int32_t row = span.begin + static_cast<int>(threadIdx.x); row < span.end; row += kThreads) {
-    if (args.found.picks[row] == kUnchanged) continue;
-    const int32_t pick = merge_splits(args, span.problem, row);
+    const int32_t first_pick = args.found.picks[row];
+    if (first_pick == kUnchanged) continue;
+    const int32_t pick = first_pick < kUnsure ? decided(first_pick) : merge_splits(args, span.problem, row);
     if (is_sure(args, pick)) {
       changes += commit(args, span.problem, row, pick, args.compare ? args.labels[row] : -1, shared.log);
     } else {

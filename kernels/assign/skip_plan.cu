@@ -43,7 +43,7 @@ __device__ __forceinline__ void count_row(const SkipArgs& args, int32_t row, int
 
 /// As a share of a plain pass.
 __device__ __forceinline__ float cost_of(const SkipArgs& args, int movers, int row_counts) {
-  const auto clusters = static_cast<float>(args.clusters);
+  const auto clusters = static_cast<float>(args.clusters) * args.scan_share;
   const auto scanned = static_cast<float>(row_counts & (kMeasuredRow - 1));
   const auto measured = static_cast<float>(greater(0, row_counts / kMeasuredRow));
   const float scoring = movers > 0 ? static_cast<float>(round_up(movers, args.tile_centroids)) + kReadingCost : 0;

@@ -12,6 +12,7 @@ struct Launch {
   cudaStream_t stream = nullptr;
   int multiprocessors = 0;
   bool starts_early = false;  ///< Whether kernels can wait for the one before them on the GPU.
+  int shared_bytes = 0;       ///< The most that a thread block can have.
 };
 
 /// One problem's consecutive rows, as a thread block's share of the work.

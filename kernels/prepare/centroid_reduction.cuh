@@ -11,6 +11,16 @@ __device__ __forceinline__ void raise(float& maximum, float value) {
   atomicMax(reinterpret_cast<int*>(&maximum), __float_as_int(value));
 }
 
+/// Takes the squares of a centroid's length in fp16, and of what that rounding moved it by.
+__device__ __forceinline__ void cover_centroid(CentroidExtremes& extremes, double square, double residual,
+                                               float absolute_residual) {
+  const float norm = sqrtf(static_cast<float>(square));
+  const float moved = fmaf(sqrtf(static_cast<float>(residual)), 1 + 0x1p-18F, fmaf(norm, 0x1p-48F, 0x1p-60F));
+  raise(extremes.norm, norm * (1 + 0x1p-18F));
+  raise(extremes.residual, moved);
+  if (moved > absolute_residual) raise(extremes.relative_residual, (moved - absolute_residual) / norm * (1 + 0x1p-18F));
+}
+
 /// One thread of each of a problem's blocks calls it, after a barrier. The last then sees what all of them wrote.
 __device__ __forceinline__ bool arrives_last(CentroidReduction& reduction, const CentroidExtremes& extremes,
                                              int blocks) {

@@ -117,13 +117,7 @@ __device__ __forceinline__ void pack_centroid(const PackArgs& args, int32_t prob
           bias, scored ? norm * (1 + 0x1p-18F) + kSmallestNormal : 0};
     }
     if (far) raise(extremes.any_far, 1);
-    if (scored) {
-      const float moved = fmaf(sqrtf(static_cast<float>(residual)), 1 + 0x1p-18F, fmaf(norm, 0x1p-48F, 0x1p-60F));
-      const float beyond_absolute = moved - args.frames.terms[problem].absolute_residual;
-      raise(extremes.norm, norm * (1 + 0x1p-18F));
-      raise(extremes.residual, moved);
-      if (beyond_absolute > 0) raise(extremes.relative_residual, beyond_absolute / norm * (1 + 0x1p-18F));
-    }
+    if (scored) cover_centroid(extremes, square, residual, args.frames.terms[problem].absolute_residual);
   }
   if (present && args.twin_table != nullptr) exclude_twins(args, problem, k, lane_sum(hash));
 }

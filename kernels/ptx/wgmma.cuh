@@ -26,15 +26,16 @@ __device__ __forceinline__ void wgmma(float (&d)[32], uint4 a, uint64_t b) {
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
 }
 
+template <bool kAdds = true>
 __device__ __forceinline__ void wgmma(float (&d)[64], uint4 a, uint64_t b) {
   asm volatile(
       "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
       "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,"
       "%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,"
       "%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-      "}, {%64,%65,%66,%67}, %68, 1, 1, 1, 0;"
+      "}, {%64,%65,%66,%67}, %68, %69, 1, 1, 0;"
       : FK_32(0), FK_32(32)
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(kAdds ? 1 : 0));
 }
 
 __device__ __forceinline__ void wgmma(float (&d)[128], uint4 a, uint64_t b) {
@@ -61,15 +62,16 @@ __device__ __forceinline__ void pin(float (&d)[kCount]) {
   for (float& value : d) asm volatile("" : "+f"(value)::"memory");
 }
 
-/// Adds `kSteps` steps of the product to `d`, and waits for it.
-template <int kCount, int kSteps>
+/// Adds `kSteps` steps of the product to `d`, or replaces it, and waits for that.
+template <bool kAdds = true, int kCount, int kSteps>
 __device__ __forceinline__ void multiply_tile(float (&d)[kCount], const uint4 (&a)[kSteps], uint32_t tile) {
   constexpr int kCentroids = 2 * kCount;
   const uint64_t descriptor = tile_descriptor(tile, kCentroids);
   pin(d);
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+  if constexpr (!kAdds) wgmma<false>(d, a[0], descriptor);
 #pragma unroll
-  for (int step = 0; step < kSteps; ++step)
+  for (int step = kAdds ? 0 : 1; step < kSteps; ++step)
     wgmma(d, a[step], descriptor + static_cast<uint64_t>(step * 2 * kCentroids));
   asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory");
   pin(d);

@@ -1,1 +1,1 @@
-flashkmeans_part(base thread_pool.cpp trace.cpp)
+flashkmeans_part(base principal_axes.cpp thread_pool.cpp trace.cpp)

@@ -46,9 +46,11 @@ class CpuOps final : public engine::Ops {
     constexpr int64_t kMostRows = 1 << 22;
     const int64_t products_per_row = (int64_t{shape.clusters} + 128) * (shape.dims + 8);
     const int64_t rows_per_thread = round_up<int64_t>(kProductsPerThread / products_per_row + 1, kernels_.tile_rows);
-    return {.workspace = Workspace(kernels_, shape, pool_.size(), nullptr).bytes(),
-            .best_block_rows =
-                static_cast<int32_t>(std::min(kMostRows / std::max(1, shape.nearest), rows_per_thread * pool_.size()))};
+    const int64_t best_rows = std::min(kMostRows / std::max(1, shape.nearest), rows_per_thread * pool_.size());
+    const Workspace space(kernels_, shape, pool_.size(), nullptr);
+    return {.workspace = space.bytes(),
+            .best_block_rows = std::max(static_cast<int32_t>(best_rows), Search::may_pay(shape) ? Search::kFewestBlockRows : 1),
+            .host_heap = space.search().heap_bytes()};
   }
 
   void begin(const Model& model, const RowBlock& rows) override {
@@ -119,8 +121,9 @@ class CpuOps final : public engine::Ops {
     });
   }
 
-  void prepare_centroids(const Model& model, Visit /*visit*/) override {
+  void prepare_centroids(const Model& model, Visit visit) override {
     const Workspace space = workspace(model);
+    space.search().note_centroids(visit);
     const int dims = model.shape.dims;
     const int64_t panels = panel_count(kernels_, model.shape.clusters);
     for_each_item(pool_, pool_.size(), model.shape.problems * panels, 2 * panel_values(kernels_, dims),
@@ -138,6 +141,7 @@ class CpuOps final : public engine::Ops {
     const int64_t slots = std::clamp<int64_t>(products / kProductsWorthAThread, 1, space.slots());
     const int64_t even_share = round_up<int64_t>(rows.rows / (4 * slots) + 1, kernels_.tile_rows);
     SpanQueue queue(rows.rows, std::min<int64_t>(space.label_rows(), even_share));
+    const bool searches = is_running(model, 0) && space.search().prepare(pool_, space.job(model, rows, 0, 0, 0, 0, nullptr));
 
     pool_.run(std::min(slots, queue.spans()), [&](int64_t slot, int /*worker*/) {
       const Scratch scratch = space.scratch(slot);
@@ -146,15 +150,8 @@ class CpuOps final : public engine::Ops {
       queue.drain_rows(rows, [&](int32_t problem, int32_t first, int32_t end) {
         if (!is_running(model, problem)) return;
         std::array<int32_t, kMaxLabelRows> labels;
-        kernels_.label({.rows = &rows,
-                        .problem = problem,
-                        .first = first,
-                        .count = end - first,
-                        .filter = space.filter(model.centroids, problem),
-                        .labels = labels.data(),
-                        .row = scratch.row,
-                        .tiles = scratch.tiles,
-                        .staging = scratch.staging});
+        const LabelJob job = space.job(model, rows, problem, first, end, slot, labels.data());
+        searches ? space.search().label(job, slot, visit == Visit::again ? block.labels + first : nullptr) : kernels_.label(job);
         if (writer) writer->select(problem);
         for (int32_t row = first; writer && row < end; ++row) {
           const int32_t label = labels[row - first];
@@ -177,12 +174,8 @@ class CpuOps final : public engine::Ops {
     const int64_t even_share = round_up(block.rows.rows / (4 * space.slots()) + 1, kernels_.tile_rows);
     SpanQueue queue(block.rows.rows, std::min<int64_t>(space.label_rows(), even_share));
     pool_.run(std::min<int64_t>(space.slots(), queue.spans()), [&](int64_t slot, int /*worker*/) {
-      const Scratch scratch = space.scratch(slot);
       queue.drain_rows(block.rows, [&](int32_t /*problem*/, int32_t first, int32_t end) {
-        cpu::list_nearest(kernels_,
-                          {&block.rows, 0, first, end - first, space.filter(model.centroids, 0), block.labels + first,
-                           scratch.row, scratch.tiles, scratch.staging},
-                          count, centroids + int64_t{first} * count, distances + int64_t{first} * count);
+        cpu::list_nearest(kernels_, space.job(model, block.rows, 0, first, end, slot, block.labels + first), count, centroids + int64_t{first} * count, distances + int64_t{first} * count);
       });
     });
   }

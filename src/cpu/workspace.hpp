@@ -1,10 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "base/arena.hpp"
-#include "cpu/filter.hpp"
-#include "engine/backend/ops.hpp"
+#include "cpu/search.hpp"
 
 namespace flashkmeans::cpu {
 
@@ -41,10 +41,12 @@ class Workspace {
     // Threads that the rows could never keep busy need no scratch.
     slots_ = static_cast<int>(std::clamp<int64_t>(shape.rows / kernels.tile_rows, 1, threads));
     scratch_ = arena.take<std::byte>(slots_ * slot_bytes_);
+    search_.emplace(kernels, shape, slots_, label_rows_, arena);
     bytes_ = arena.used();
   }
 
   [[nodiscard]] size_t bytes() const { return bytes_; }
+  [[nodiscard]] const Search& search() const { return *search_; }  // NOLINT(bugprone-unchecked-optional-access)
   [[nodiscard]] int slots() const { return slots_; }
   /// The most rows that a slot can label at once.
   [[nodiscard]] int32_t label_rows() const { return label_rows_; }
@@ -61,6 +63,13 @@ class Workspace {
   [[nodiscard]] Scratch scratch(int64_t slot) const {
     Arena arena(scratch_ + slot * slot_bytes_);
     return cut_scratch(arena);
+  }
+
+  /// For rows [first, end) of a problem.
+  [[nodiscard]] LabelJob job(const engine::Model& model, const RowBlock& rows, int32_t problem, int32_t first, int32_t end,
+                             int64_t slot, int32_t* labels) const {
+    const Scratch own = scratch(slot);
+    return {&rows, problem, first, end - first, filter(model.centroids, problem), labels, own.row, own.tiles, own.staging};
   }
 
   /// Each cluster's terms of the `IterationRecord`.
@@ -99,6 +108,7 @@ class Workspace {
   float* lengths_;
   float* panels_;
   std::byte* scratch_;
+  std::optional<Search> search_;
 };
 
 }  // namespace flashkmeans::cpu

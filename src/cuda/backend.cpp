@@ -46,7 +46,7 @@ std::optional<int> gpu_holding(const void* memory) {
   return attributes.device;
 }
 
-engine::Backend make_backend(int index, Allocator* allocator) {
+engine::Backend make_backend(int index, Allocator* allocator, ThreadPool& threads) {
   std::string reason;
   const int count = count_gpus(reason);
   if (count == 0) throw Error(ErrorCode::device, "there is no usable GPU: " + reason);
@@ -58,7 +58,7 @@ engine::Backend make_backend(int index, Allocator* allocator) {
   if (device->compute_capability() < kOldestCard) {
     throw Error(ErrorCode::device, device->name() + " is too old: compute capability 7.5 or later is needed");
   }
-  auto ops = make_ops(*device);
+  auto ops = make_ops(*device, threads);
   return {std::move(device), std::move(ops)};
 }
 

@@ -17,7 +17,7 @@ std::vector<GpuInfo> usable_gpus(std::string* why_none);
 std::optional<int> gpu_holding(const void* memory);
 
 /// Throws if the GPU cannot be used. `allocator` may be null.
-engine::Backend make_backend(int index, Allocator* allocator);
+engine::Backend make_backend(int index, Allocator* allocator, ThreadPool& threads);
 
 /// `device` comes from `make_backend`, and must outlive them.
 std::unique_ptr<engine::QuantizerOps> make_quantizer_ops(engine::Device& device);

@@ -40,7 +40,7 @@ CudaDevice::CudaDevice(int index, Allocator* allocator)
   identity_.assign(std::begin(properties.uuid.bytes), std::end(properties.uuid.bytes));
   integrated_ = properties.integrated != 0;
   card_ = {compute_capability_ == kHopper && kernels::has_hopper_kernels(),
-           attribute(cudaDevAttrMultiProcessorCount, index)};
+           attribute(cudaDevAttrMultiProcessorCount, index), attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index)};
   for (auto& lane : streams_) {
     cudaStream_t created = nullptr;
     check(cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking), "starting the GPU");

@@ -33,7 +33,7 @@ class CudaDevice final : public engine::Device {
   [[nodiscard]] int compute_capability() const { return compute_capability_; }
   [[nodiscard]] const Card& card() const { return card_; }
   [[nodiscard]] kernels::Launch launch() const {
-    return {stream(engine::Lane::compute), card_.multiprocessors, card_.hopper};
+    return {stream(engine::Lane::compute), card_.multiprocessors, card_.hopper, card_.shared_bytes};
   }
 
   [[nodiscard]] std::string name() const override;

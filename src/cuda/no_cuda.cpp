@@ -12,7 +12,9 @@ std::vector<GpuInfo> usable_gpus(std::string* why_none) {
 
 std::optional<int> gpu_holding(const void* /*memory*/) { return std::nullopt; }
 
-engine::Backend make_backend(int /*index*/, Allocator* /*allocator*/) { throw Error(ErrorCode::device, kReason); }
+engine::Backend make_backend(int /*index*/, Allocator* /*allocator*/, ThreadPool& /*threads*/) {
+  throw Error(ErrorCode::device, kReason);
+}
 
 std::unique_ptr<engine::QuantizerOps> make_quantizer_ops(engine::Device& /*device*/) {
   throw Error(ErrorCode::device, kReason);

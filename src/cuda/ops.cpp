@@ -4,7 +4,7 @@
 #include "base/trace.hpp"
 #include "common/elementwise.hpp"
 #include "cuda/minibatch_ops.hpp"
-#include "cuda/workspace.hpp"
+#include "cuda/search/planner.hpp"
 #include "seed/greedy.hpp"
 #include "update/finalize.hpp"
 
@@ -22,8 +22,10 @@ int32_t state_bytes(const Tiling& tiling) {
 /// The steps that work on one model.
 class ModelSteps {
  public:
-  ModelSteps(const CudaDevice& device, const Model& model)
-      : card_(device.card()),
+  ModelSteps(CudaDevice& device, SearchPlanner& planner, const Model& model)
+      : device_(device),
+        planner_(planner),
+        card_(device.card()),
         launch_(device.launch()),
         model_(model),
         shape_(model.shape),
@@ -44,6 +46,7 @@ class ModelSteps {
 
   void prepare_centroids(Visit visit) const {
     if (visit == Visit::first || !tiling_.finalize_packs) kernels::pack_centroids(launch_, all_centroids());
+    planner_.note_centroids(model_, visit);
   }
 
   void assign(const Block& block, Visit visit, const SumLayout& layout, int64_t* sums) const {
@@ -87,11 +90,14 @@ class ModelSteps {
     }
     args.out = space_.filtered;
     if (args.splits == 1) args.out.scores = nullptr;
+    const SearchSteps search(device_, model_, tiling_, space_, block.rows, args.states);
+    const SearchLayout* layout = tiling_.search_depth > 0 ? planner_.prepare(search) : nullptr;
     if (visit == Visit::again && tiling_.most_movers > 0) {
-      screen(block);
+      screen(block, layout != nullptr);
       args.skip = space_.skip_plan;
       args.list = space_.list;
     }
+    if (layout != nullptr) search.run(*layout, args);
     args.allowances = space_.allowances;
     if (args.allowances.sizes != nullptr) kernels::set_allowances(launch_, args, shape_.clusters, space_.tiles);
     filter(args);
@@ -174,7 +180,7 @@ class ModelSteps {
   }
 
   /// Lists the rows that need a full scan, if the device finds that skipping pays.
-  void screen(const Block& block) const {
+  void screen(const Block& block, bool searches) const {
     const int32_t mover_tiles = tiling_.most_movers / tiling_.format.centroids;
     kernels::FilterArgs scoring = filter_args(block, space_.mover_tiles, mover_tiles, mover_tiles);
     scoring.skip = space_.skip_plan;
@@ -187,7 +193,7 @@ class ModelSteps {
                                     space_.rounded,
                                     tiling_.in_place ? space_.frames.half_centres : nullptr,
                                     shape_.clusters,
-                                    tiling_.most_movers,
+                                    searches && planner_.is_crowded() ? 0 : tiling_.most_movers,
                                     tiling_.format.centroids,
                                     scoring.group_mask,
                                     shape_.tuning.skipping == Switch::on,
@@ -195,7 +201,8 @@ class ModelSteps {
                                     space_.skip_plan,
                                     space_.movers,
                                     scoring.out,
-                                    space_.list};
+                                    space_.list,
+                                    searches ? planner_.scan_share() : 1};
     kernels::PackArgs packing = pack_args(space_.mover_tiles, mover_tiles);
     packing.plan = space_.skip_plan;
     packing.movers = space_.movers;
@@ -205,6 +212,8 @@ class ModelSteps {
     kernels::screen_rows(launch_, args);
   }
 
+  CudaDevice& device_;
+  SearchPlanner& planner_;
   const Card& card_;
   kernels::Launch launch_;
   const Model& model_;
@@ -228,21 +237,22 @@ struct GroupScratch {
 
 class CudaOps final : public engine::Ops {
  public:
-  explicit CudaOps(const CudaDevice& device) : device_(device), minibatch_(device) {}
+  CudaOps(CudaDevice& device, ThreadPool& threads) : device_(device), planner_(threads), minibatch_(device) {}
 
   [[nodiscard]] engine::Footprint footprint(const engine::Shape& shape) const override {
     const Tiling tiling = choose_tiling(shape, device_.card());
     return {Workspace(shape, tiling, nullptr).bytes, static_cast<size_t>(state_bytes(tiling)),
-            tiling.in_place ? 0 : round_up(shape.dims, 8) * sizeof(uint16_t), best_block_rows(shape, tiling)};
+            tiling.in_place ? 0 : round_up(shape.dims, 8) * sizeof(uint16_t), best_block_rows(shape, tiling),
+            SearchArrays::host_bytes(shape, tiling)};
   }
 
   void begin(const Model& model, const RowBlock& rows) override {
-    ModelSteps(device_, model).begin(rows);
+    steps(model).begin(rows);
     launched("choosing the frame");
   }
 
   void prepare_rows(const Model& model, const Block& block, SurveyCounters* counters, Scatter* scatter) override {
-    if (block.rows.rows > 0) ModelSteps(device_, model).prepare_rows(block, counters, scatter);
+    if (block.rows.rows > 0) steps(model).prepare_rows(block, counters, scatter);
     launched("preparing rows");
   }
 
@@ -252,22 +262,22 @@ class CudaOps final : public engine::Ops {
   }
 
   void prepare_centroids(const Model& model, Visit visit) override {
-    ModelSteps(device_, model).prepare_centroids(visit);
+    steps(model).prepare_centroids(visit);
     launched("preparing centroids");
   }
 
   void assign(const Model& model, const Block& block, Visit visit, const SumLayout& layout, int64_t* sums) override {
-    if (block.rows.rows > 0) ModelSteps(device_, model).assign(block, visit, layout, sums);
+    if (block.rows.rows > 0) steps(model).assign(block, visit, layout, sums);
     launched("assigning rows");
   }
 
   void list_nearest(const Model& model, const Block& block, int32_t* centroids, double* distances) override {
-    ModelSteps(device_, model).list_nearest(block, centroids, distances);
+    steps(model).list_nearest(block, centroids, distances);
     launched("listing the nearest centroids");
   }
 
   void finalize(const Model& model, const engine::UpdateRule& rule, const int64_t* sums) override {
-    ModelSteps(device_, model).finalize(rule, sums);
+    steps(model).finalize(rule, sums);
     launched("moving centroids");
   }
 
@@ -326,12 +336,17 @@ class CudaOps final : public engine::Ops {
  private:
   static void launched(const char* doing) { check(cudaGetLastError(), doing); }
 
-  const CudaDevice& device_;
+  ModelSteps steps(const Model& model) { return {device_, planner_, model}; }
+
+  CudaDevice& device_;
+  SearchPlanner planner_;
   CudaMiniBatchOps minibatch_;
 };
 
 }  // namespace
 
-std::unique_ptr<engine::Ops> make_ops(const CudaDevice& device) { return std::make_unique<CudaOps>(device); }
+std::unique_ptr<engine::Ops> make_ops(CudaDevice& device, ThreadPool& threads) {
+  return std::make_unique<CudaOps>(device, threads);
+}
 
 }  // namespace flashkmeans::gpu

@@ -7,6 +7,6 @@
 
 namespace flashkmeans::gpu {
 
-std::unique_ptr<engine::Ops> make_ops(const CudaDevice& device);
+std::unique_ptr<engine::Ops> make_ops(CudaDevice& device, ThreadPool& threads);
 
 }  // namespace flashkmeans::gpu

@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <bit>
 
-#include "assign/assign.hpp"
+#include "cuda/search/costs.hpp"
 
 namespace flashkmeans::gpu {
 namespace {
 
 /// Error of one 16-deep step in units of 2^-23; docs/bound.md has the models that these come from.
 constexpr float kHopperUnits = 6;
-constexpr float kAnyCardUnits = 16;
 /// Multiply-adds of one assignment above which a few more launches do not matter.
 constexpr double kLargeWork = 1e10;
 constexpr double kSkippingWork = 1e11;
@@ -47,7 +46,25 @@ Filter choose_filter(const engine::Shape& shape, const Card& card) {
 
 int32_t most_split_tiles(const Tiling& tiling) { return kernels::kMostSplitCentroids / tiling.format.centroids; }
 
+int32_t search_depth(const engine::Shape& shape, Filter filter) {
+  constexpr int32_t kMostDims = 4096;  // The bound on the projection's rounding assumes it.
+  // A plan with smaller blocks is short of memory, and is spared the search's.
+  constexpr int32_t kFewestRows = 1 << 14;
+  if (shape.search == Switch::off || shape.problems > 1 || shape.dims > kMostDims) return 0;
+  if (!search_may_pay(shape)) return shape.search == Switch::on ? kSearchDepths.back() : 0;
+  if (shape.search == Switch::automatic && (filter == Filter::few || shape.block_rows < kFewestRows)) return 0;
+  int32_t most = kSearchDepths.front();
+  for (const int32_t depth : kSearchDepths)
+    most = depth <= std::min(shape.dims / 2, shape.clusters / 64) ? depth : most;
+  return most;
+}
+
 }  // namespace
+
+bool search_may_pay(const engine::Shape& shape) {
+  const double work = static_cast<double>(shape.rows) * shape.clusters * std::max(shape.dims, 64);
+  return work >= (shape.iterates ? 1e11 : 2e11);
+}
 
 Tiling choose_tiling(const engine::Shape& shape, const Card& card) {
   Tiling tiling;
@@ -74,7 +91,7 @@ Tiling choose_tiling(const engine::Shape& shape, const Card& card) {
   tiling.least_splits =
       std::max(ceil_div(tiling.problem_tiles, most_split_tiles(tiling)), std::min(wanted_splits, tiling.problem_tiles));
   tiling.accumulation = kernels::accumulation_error(ceil_div(tiling.format.depth, 16),
-                                                    tiling.format.for_wgmma ? kHopperUnits : kAnyCardUnits);
+                                                    tiling.format.for_wgmma ? kHopperUnits : kernels::kAnyCardUnits);
   tiling.in_place = shape.type == DType::f16 && shape.aligned && shape.dims % 8 == 0 && shape.metric != Metric::cosine;
 
   const double work = static_cast<double>(shape.rows) * shape.clusters * std::max(tiling.format.depth, 64);
@@ -85,6 +102,7 @@ Tiling choose_tiling(const engine::Shape& shape, const Card& card) {
         std::min(ceil_div(tiling.problem_tiles, 2), most_split_tiles(tiling)) * tiling.format.centroids;
   }
   tiling.finds_twins = shape.nearest == 0 && (work >= kLargeWork || tiling.most_movers > 0);
+  tiling.search_depth = search_depth(shape, tiling.filter);
   tiling.finalize_packs = !tiling.finds_twins && !tiling.has_allowances;
   // Where there are few rows or dimensions, a second round costs more than the halved reading saves.
   tiling.settles_in_float =

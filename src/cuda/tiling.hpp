@@ -9,6 +9,7 @@ namespace flashkmeans::gpu {
 struct Card {
   bool hopper = false;  ///< Of compute capability 9.0, and the program has its kernels.
   int multiprocessors = 0;
+  int shared_bytes = 0;
 };
 
 enum class Filter { few, narrow, wide, mma, mma_k8 };
@@ -27,7 +28,11 @@ struct Tiling {
   bool finalize_packs = false;
   bool pairs_changes = false;  ///< As in `ChangeKeys`.
   int32_t most_movers = 0;     ///< 0 if rows are never skipped.
+  int32_t search_depth = 0;    ///< The most columns of the search's projection; 0 if there is never a search.
 };
+
+/// Whether a look at the rows, which the host waits for, would cost under 3% of the call.
+bool search_may_pay(const engine::Shape& shape);
 
 /// Throws if the tuning asks for a kernel that the card cannot run.
 Tiling choose_tiling(const engine::Shape& shape, const Card& card);

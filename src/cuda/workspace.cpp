@@ -50,6 +50,7 @@ Workspace::Workspace(const engine::Shape& shape, const Tiling& tiling, void* mem
     filtered.masks_groups = tiling.filter == Filter::few;
     filtered.scores = arena.take<float2>(tiling.least_splits > 1 ? slots : lesser(slots, kSlotsToFillTheCard));
   }
+  if (tiling.search_depth > 0) search = {shape, tiling, arena};
   bytes = arena.used();
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/tiling.hpp"
+#include "cuda/search/arrays.hpp"
 #include "prepare/prepare.hpp"
 #include "update/update.hpp"
 
@@ -34,6 +34,8 @@ struct Workspace {
   /// after it.
   kernels::FilterOutput filtered;
   void* sort_scratch = nullptr;
+
+  SearchArrays search;
 
   size_t bytes = 0;
 };

@@ -216,6 +216,7 @@ std::vector<Backend> all_backends() {
   };
   return {{"cpu", on("cpu")},
           {"cpu_blocks", on("cpu", {.block_rows = 500}, 3), Delivery::source},
+          {"cpu_search", on("cpu"), Delivery::host, Switch::on},
           {"cuda_auto", on("cuda")},
           {"cuda_wgmma", on("cuda", {.kernel = Kernel::wgmma})},
           {"cuda_mma", on("cuda", {.kernel = Kernel::mma})},
@@ -225,6 +226,9 @@ std::vector<Backend> all_backends() {
           {"cuda_splits3", on("cuda", {.changed_rows_only = false, .centroid_splits = 3})},
           {"cuda_blocks", on("cuda", {.block_rows = 500}), Delivery::source},
           {"cuda_inplace", on("cuda"), Delivery::device},
+          {"cuda_search", on("cuda"), Delivery::host, Switch::on},
+          {"cuda_search_skipping", on("cuda", {.kernel = Kernel::mma, .skipping = Switch::on, .centroid_splits = 2}),
+           Delivery::device, Switch::on},
           {"cuda_twice", on("cuda:0,0")}};
 }
 

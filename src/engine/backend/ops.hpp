@@ -42,6 +42,7 @@ struct Footprint {
   /// The largest block worth having: its scratch stays small and it takes well under a second. It does not depend on
   /// `Shape::block_rows`. A batch is one block and may exceed it.
   int32_t best_block_rows = 0;
+  size_t host_heap = 0;  ///< Not device memory.
 };
 
 /// The centroids of a run and what goes with them, in device memory.
@@ -78,7 +79,8 @@ struct UpdateRule {
 };
 
 /// The arithmetic of k-means. Calls only enqueue on the compute lane and never allocate; all pointers are device
-/// memory. All state lives in the arguments, so several models can take turns. Every back end gives the same bits.
+/// memory. Several models can take turns. Every back end gives the same bits. The exception to the first rule is a
+/// large `assign` to new centroids, which may wait for the device while it plans a search.
 /// A row's values are always taken as float64, and divided by its divisor if the block has divisors.
 class Ops {
  public:

@@ -14,8 +14,10 @@ ModelArrays::ModelArrays(Carver& carver, const Executor& exec, const Task& task,
       history(carver.device<IterationRecord>(int64_t{task.problems} * kHistoryDepth)),
       inertia(carver.device<WideSum>(task.problems)),
       centroids(carver.device<double>(task.centroid_values())),
-      origins(carver.device<double>(int64_t{task.problems} * task.dims())),
-      workspace(carver.device(static_cast<int64_t>(exec.ops.footprint(shape).workspace))) {
+      origins(carver.device<double>(int64_t{task.problems} * task.dims())) {
+  const Footprint footprint = exec.ops.footprint(shape);
+  workspace = carver.device(static_cast<int64_t>(footprint.workspace));
+  carver.allow({0, static_cast<int64_t>(footprint.host_heap)});
   if (task.given == 0 || task.start.lies_where(exec.device)) return;
   uploaded_start = carver.device(task.start.rows() * task.start.row_bytes());
   if (!is_dense(task.start)) carver.allow({0, task.start.rows() * task.start.row_bytes()});

@@ -1,0 +1,110 @@
+// Projected rows against the groups' projected centres. A quad's threads take turns at the groups.
+#include "common/dependent_launch.cuh"
+#include "search/projected_rows.cuh"
+
+namespace flashkmeans::kernels {
+namespace {
+
+constexpr int kThreads = 128;
+/// A group is not probed if its centre has this many times the squared distance of the nearest.
+constexpr float kHopeless = 2;
+
+__device__ __forceinline__ int32_t own_slot() { return static_cast<int32_t>(blockIdx.x * kThreads + threadIdx.x); }
+
+/// Calls `visit(row, group, half the squared distance)` for the quad's rows and this thread's groups, padding too.
+template <int kSteps, class Visit>
+__device__ __forceinline__ void over_centres(const SearchArgs& args, float half_square, Visit visit) {
+  const ProjectedRows<kSteps> rows(args, own_slot() / kWarp);
+  float offsets[4];
+#pragma unroll
+  for (int row = 0; row < 4; ++row) offsets[row] = of_quad_row(half_square, row);
+#pragma unroll 2
+  for (int32_t sixteen = 0; 16 * sixteen < args.groups.count; ++sixteen) {
+    float scores[4][4];
+#pragma unroll
+    for (int i = 0; i < 16; ++i) scores[i / 4][i % 4] = offsets[i / 4];
+    rows.multiply(args.projection.centres, sixteen, scores);
+#pragma unroll
+    for (int i = 0; i < 16; ++i) visit(i % 4, 16 * sixteen + i / 4 * 4 + quad_thread(), scores[i % 4][i / 4]);
+  }
+}
+
+__device__ __forceinline__ void mark(uint32_t* bits, const SearchArgs& args, int32_t group, int32_t slot) {
+  atomicOr(bits + group * args.arrays.words() + slot / kWarp, 1U << slot % kWarp);
+}
+
+/// Each thread finds its nearest group, which gives a row four to choose from.
+template <int kSteps>
+__global__ __launch_bounds__(kThreads, 3) void nearest_groups_kernel(const __grid_constant__ SearchArgs args,
+                                                                     int probes, NearestGroup* out) {
+  ptx::take_turn();
+  const int32_t count = args.slots.count();
+  if (own_slot() - lane_number() >= count) return;
+  NearestGroup nearest[4] = {{0, INFINITY}, {0, INFINITY}, {0, INFINITY}, {0, INFINITY}};
+  over_centres<kSteps>(args, args.arrays.contests[own_slot()].norms.half_square,
+                       [&](int row, int32_t group, float score) {
+                         if (score < nearest[row].half_square) nearest[row] = {group, score};
+                       });
+#pragma unroll
+  for (int row = 0; row < 4; ++row) {
+    const auto [group, own] = nearest[row];
+    int rank = 0;
+    float least = own;
+#pragma unroll
+    for (int thread = 0; thread < 4; ++thread) {
+      const float other = of_quad_row(own, thread);
+      rank += other < own || (other == own && thread < quad_thread()) ? 1 : 0;
+      least = fminf(least, other);
+    }
+    const int32_t slot = own_slot() - quad_thread() + row;
+    if (slot >= count || rank >= probes || (rank > 0 && !(own < kHopeless * least))) continue;
+    const int32_t real = lesser(group, args.groups.count - 1);
+    if (out != nullptr) {
+      out[slot] = {real, own};
+    } else {
+      mark(args.arrays.probed, args, real, slot);
+    }
+  }
+}
+
+template <int kSteps>
+__global__ __launch_bounds__(kThreads, 4) void mark_balls_kernel(const __grid_constant__ SearchArgs args,
+                                                                 float accumulation) {
+  ptx::take_turn();
+  if (own_slot() - lane_number() >= args.slots.count()) return;
+  const Contest contest = args.arrays.contests[own_slot()];
+  float reaches[4];
+#pragma unroll
+  for (int row = 0; row < 4; ++row) reaches[row] = of_quad_row(contest.reach, row);
+  const float start = contest.norms.half_square - projected_slack(contest.reach, contest.norms, accumulation);
+  over_centres<kSteps>(args, start, [&](int row, int32_t group, float score) {
+    const float reach = reaches[row] + __ldg(args.groups.radii + group);
+    // The half is widened for the share of the slack that the radius adds.
+    if (!(score > 0.501F * reach * reach) && reaches[row] >= 0 && group < args.groups.count)
+      mark(args.arrays.marked, args, group, own_slot() - quad_thread() + row);
+  });
+}
+
+void launch_nearest_groups(const Launch& launch, const SearchArgs& args, int probes, NearestGroup* out) {
+  with_steps(args.projection, [&]<class Steps>(Steps) {
+    launch_dependent(launch, nearest_groups_kernel<Steps::value>, {dim3(ceil_div(args.slots.most, kThreads)), kThreads},
+                     args, probes, out);
+  });
+}
+
+}  // namespace
+
+void find_nearest_groups(const Launch& launch, const SearchArgs& args, NearestGroup* out) {
+  launch_nearest_groups(launch, args, 1, out);
+}
+
+void choose_probes(const Launch& launch, const SearchArgs& args, int probes) {
+  launch_nearest_groups(launch, args, probes, nullptr);
+}
+
+void mark_balls(const Launch& launch, const SearchArgs& args) {
+  launch_dependent(launch, mark_balls_kernel<kBallDepth / 16>, {dim3(ceil_div(args.slots.most, kThreads)), kThreads},
+                   args, sweep_accumulation(args.projection));
+}
+
+}  // namespace flashkmeans::kernels

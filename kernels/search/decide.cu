@@ -1,0 +1,109 @@
+// Ends each row's contest. A thread takes a row; where several candidates are left, its lane group measures them.
+#include "common/dependent_launch.cuh"
+#include "common/lane_group.cuh"
+#include "search/search.hpp"
+
+namespace flashkmeans::kernels {
+namespace {
+
+constexpr int kThreads = 256;
+
+/// The centroids of the entries that later pairs have not beaten.
+class Finalists {
+ public:
+  __device__ __forceinline__ Finalists(const SearchArgs& args, int32_t slot, const Contest& contest, int entries)
+      : args_(args), slot_(slot), rest_(contest.rest) {
+    for (int index = 0; index < entries; ++index) {
+      const ContestEntry entry = entry_at(index);
+      const bool stands = entry.lower <= contest.upper;
+      for (int thread = 0; thread < 4; ++thread) {
+        count_ += stands ? __popc(entry.masks[thread]) : 0;
+        masks_left_ |= stands && entry.masks[thread] != 0 ? 1U << (4 * index + thread) : 0;
+      }
+      if (!stands) rest_ = fminf(rest_, entry.lower);
+    }
+  }
+
+  [[nodiscard]] __device__ int count() const { return count_; }
+  /// At most the distance to any centroid but the nearest.
+  [[nodiscard]] __device__ float rest() const { return count_ == 1 ? rest_ : 0; }
+
+  /// Negative if there are no more.
+  __device__ __forceinline__ int32_t take() {
+    if (masks_left_ == 0) return -1;
+    const int at = __ffs(static_cast<int>(masks_left_)) - 1;
+    const ContestEntry& entry = entry_at(at / 4);
+    if (mask_ == 0) mask_ = entry.masks[at % 4];
+    const int32_t place = entry.first_place + tile_column(at % 4, __ffs(static_cast<int>(mask_)) - 1);
+    mask_ &= mask_ - 1;
+    if (mask_ == 0) masks_left_ &= masks_left_ - 1;
+    return args_.groups.members[place];
+  }
+
+ private:
+  [[nodiscard]] __device__ const ContestEntry& entry_at(int index) const {
+    return args_.arrays.entries[index * args_.arrays.capacity + slot_];
+  }
+
+  const SearchArgs& args_;
+  int32_t slot_;
+  float rest_;
+  int count_ = 0;
+  uint32_t masks_left_ = 0;
+  uint32_t mask_ = 0;
+};
+
+template <class Access>
+__global__ __launch_bounds__(kThreads,
+                             Access::kPlain ? 3 : 2) void decide_kernel(const __grid_constant__ DecideArgs args) {
+  ptx::take_turn();
+  const SearchArgs& search = args.search;
+  const int lane = static_cast<int>(threadIdx.x) % kWarp;
+  const int32_t count = search.slots.count();
+  const auto slot = static_cast<int32_t>(blockIdx.x * kThreads + threadIdx.x);
+  if (slot == 0) args.left->active = 1;
+  if (slot - lane >= count) return;
+  const int32_t row = search.slots.row(lesser(slot, count - 1));
+  const Contest contest = search.arrays.contests[slot];
+  Finalists finalists(search, slot, contest, contest.entries <= Contest::kMostEntries ? contest.entries : 0);
+
+  int32_t label = finalists.take();
+  int32_t candidate = finalists.count() > 1 ? label : -1;
+  double least = INFINITY;
+  const LaneGroup lanes(search.rows.dims);
+  while (const unsigned waiting = __ballot_sync(kWholeWarp, candidate >= 0)) {
+    const unsigned of_group = waiting & ((1U << lanes.width) - 1) << (lane - lanes.lane);
+    const int turn = __ffs(static_cast<int>(of_group != 0 ? of_group : waiting)) - 1;
+    const double* centroid = args.centroids + int64_t{__shfl_sync(kWholeWarp, candidate, turn)} * search.rows.dims;
+    const double distance = lanes.distance<Access>(search.rows, 0, __shfl_sync(kWholeWarp, row, turn), centroid);
+    if (lane != turn) continue;
+    if (distance < least || (distance == least && candidate < label)) {
+      least = distance;
+      label = candidate;
+    }
+    candidate = finalists.take();
+  }
+
+  if (slot >= count) return;
+  if (label < 0) {
+    args.left_rows[atomicAdd(&args.left->listed, 1)] = row;
+    return;
+  }
+  args.picks[row] = decided(label);
+  if (!args.states.has_bounds()) return;
+  const double to_filter = *args.filter_scale / search.projection.frame.scale;
+  const float rest = search.headroom > 1 ? finalists.rest() : 0;
+  args.states.whole(row) = {args.states.norms(row).with_runner_up(kNoRunnerUp),
+                            PackedBounds::pack({__double2float_ru(contest.upper * to_filter), INFINITY,
+                                                __double2float_rd(rest * to_filter)})};
+}
+
+}  // namespace
+
+void decide_rows(const Launch& launch, const DecideArgs& args) {
+  with_access(args.search.rows, args.centroids, [&]<class Access>(Access) {
+    launch_dependent(launch, decide_kernel<Access>, {dim3(ceil_div(args.search.slots.most, kThreads)), kThreads}, args);
+  });
+}
+
+}  // namespace flashkmeans::kernels

@@ -1,0 +1,195 @@
+// The search labels rows without scoring every centroid. docs/search.md describes it, and docs/bound.md proves it.
+//
+// A *place* holds a centroid or padding, 32 places are a *cell*, and up to four cells a *group*. A *slot* holds one of
+// the rows that are searched together. A *pair* is a slot and a group.
+#pragma once
+
+#include "assign/assign.hpp"
+#include "search/projection.hpp"
+
+namespace flashkmeans::kernels {
+
+constexpr int kCellPlaces = 32;
+constexpr int kGroupCells = 4;
+constexpr int kChunkDims = 32;
+constexpr int kBallDepth = 16;
+/// The marks of so many slots fill a line of the cache.
+constexpr int kSlotMultiple = 1024;
+
+/// Points are taken as value * scale - centre. A centre has `round_up(dims, kChunkDims)` values.
+struct SearchFrame {
+  double scale = 1;
+  double* centres = nullptr;
+  float* float_centres = nullptr;  ///< The same values, unless the rows are float64.
+  float accumulation = 0;          ///< As in `BoundTerms`.
+  float absolute_residual = 0;     ///< Of a rounded row, beyond its share of the length.
+};
+
+struct CentroidGroups {
+  int32_t count = 0;
+  int32_t cells = 0;
+  int32_t* first_cells = nullptr;  ///< `count` + 1.
+  int32_t* members = nullptr;      ///< For each place: its centroid, or -1.
+  SearchFrame frame;               ///< Each group has a centre of its own.
+  float to_global = 1;             ///< The projection's scale over this one.
+  float to_local = 1;              ///< Its inverse.
+  uint4* tiles = nullptr;          ///< Negated fp16, as [cell][chunk][place][dimension].
+  float* biases = nullptr;
+  BoundTerms* terms = nullptr;
+  float* radii = nullptr;  ///< In the projection's scale.
+};
+
+struct Projection {
+  SearchFrame frame;
+  int32_t depth = 0;            ///< Columns: 16, 32, 48, 64, 96 or 128.
+  float* axes = nullptr;        ///< As `PrincipalAxes::values`.
+  uint4* axis_tiles = nullptr;  ///< One for each column, laid out as a group's centroids are.
+  uint4* centres = nullptr;     ///< Of the groups.
+  uint4* centroids = nullptr;   ///< Null: the groups are ruled out as balls, and there is no sweep.
+  bool for_wgmma = false;       ///< How `centroids` are laid out.
+};
+
+/// What is known of a row so far. Distances are in the projection's scale.
+struct alignas(32) Contest {
+  static constexpr int kMostEntries = 7;
+  static constexpr int32_t kGivenUp = 1 << 24;
+
+  float upper;  ///< At least the distance to the nearest centroid.
+  float rest;   ///< At most that to any centroid which no entry names.
+  int32_t entries;
+  float reach;  ///< No rival is farther in the projection. Negative if the row is left to the filter.
+  ProjectedNorms norms;
+};
+
+/// The centroids of a pair that were candidates when it was scored.
+struct alignas(32) ContestEntry {
+  uint32_t masks[4];  ///< For each of the row's threads. `tile_column` turns a bit into a place of the group.
+  float lower;
+  int32_t first_place;
+};
+
+/// The rows that are searched together: of the listed ones if the plan is active, and otherwise of all.
+struct Slots {
+  const RunStatus* status = nullptr;
+  const SkipPlan* skip = nullptr;
+  const int32_t* list = nullptr;
+  int32_t first = 0;
+  int32_t most = 0;
+  int32_t stride = 1;
+
+  [[nodiscard]] FK_PORTABLE bool is_listed() const { return skip != nullptr && skip->active != 0; }
+  [[nodiscard]] FK_PORTABLE int32_t count() const {
+    return is_passed_over(status, 0) ? 0 : is_listed() ? lesser(most, greater(0, skip->listed - first)) : most;
+  }
+  [[nodiscard]] FK_PORTABLE int32_t row(int32_t slot) const {
+    return is_listed() ? list[first + slot] : first + slot * stride;
+  }
+};
+
+struct SlotArrays {
+  int32_t capacity = 0;
+  uint4* projected = nullptr;  ///< Matrix fragments, as [32 slots][half of them][step][lane].
+  Contest* contests = nullptr;
+  ContestEntry* entries = nullptr;  ///< [entry][slot]
+  /// A bit for each slot: [group][slot / 32]. Zero between searches.
+  uint32_t* probed = nullptr;
+  /// Likewise for each cell, after a sweep. Without sweeps for each group, and zero between searches.
+  uint32_t* marked = nullptr;
+
+  [[nodiscard]] FK_PORTABLE int64_t words() const { return capacity / 32; }
+};
+
+struct SearchArgs {
+  RowBlock rows;  ///< As they are stored, and of one problem.
+  Slots slots;
+  SlotArrays arrays;
+  CentroidGroups groups;
+  Projection projection;
+  /// Where rows can be skipped later: centroids are ruled out only beyond this many times the nearest's distance.
+  float headroom = 1;
+};
+
+/// A sampled row against sampled centroids, in the filter's frame.
+struct RowSample {
+  float nearest;   ///< The least squared distance that is not 0.
+  float mean;      ///< Of the squared distances.
+  float variance;  ///< Likewise.
+  int32_t crowd;   ///< Farther centroids that the filter could not rule out.
+  unsigned long long centroids_hash;
+  double scale;
+};
+
+struct SampleArgs {
+  static constexpr int kRows = 32;
+  static constexpr int kMostCentroids = 4096;
+
+  RowBlock rows;
+  RowStates states;
+  const BoundTerms* terms = nullptr;
+  const double* scale = nullptr;
+  const double* centroids = nullptr;
+  int32_t clusters = 0;
+  int32_t sampled_centroids = 0;
+  RowSample* out = nullptr;
+};
+
+void sample_rows(const Launch& launch, const SampleArgs& args);
+
+struct PackGroupsArgs {
+  const double* centroids = nullptr;
+  int32_t dims = 0;
+  bool float_centres = true;
+  const int32_t* twins = nullptr;  ///< May be null.
+  CentroidGroups groups;           ///< Without tiles, only centres are made, and groups may have any size.
+  Projection projection;
+};
+
+void pack_axes(const Launch& launch, const Projection& projection, int32_t dims);
+/// Makes the groups' centres and tiles, and projects the centres and the centroids.
+void pack_groups(const Launch& launch, const PackGroupsArgs& args);
+
+/// Also starts the contests.
+void project_rows(const Launch& launch, const SearchArgs& args);
+
+struct NearestGroup {
+  int32_t group;
+  float half_square;
+};
+
+/// By the projection, and so only roughly.
+void find_nearest_groups(const Launch& launch, const SearchArgs& args, NearestGroup* out);
+/// Marks up to `probes` of each row's nearest groups, four at most, in `probed`.
+void choose_probes(const Launch& launch, const SearchArgs& args, int probes);
+/// Scores those pairs, which gives each row an upper bound.
+void score_probes(const Launch& launch, const SearchArgs& args, int probes);
+/// Sets each row's reach from its upper bound.
+void set_reaches(const Launch& launch, const SearchArgs& args);
+/// Marks the cells that have a centroid within reach.
+void sweep_cells(const Launch& launch, const SearchArgs& args);
+/// Marks the groups that reach that far.
+void mark_balls(const Launch& launch, const SearchArgs& args);
+/// Scores the marked pairs that were not probed. `pairs` is about how many a row has.
+void score_marked(const Launch& launch, const SearchArgs& args, double pairs);
+
+struct SearchTally {
+  unsigned long long pairs;
+  unsigned long long given_up;
+};
+
+/// In place of `score_marked`. It counts the probed pairs too.
+void count_marked(const Launch& launch, const SearchArgs& args, SearchTally* tally);
+
+struct DecideArgs {
+  SearchArgs search;
+  const double* centroids = nullptr;
+  RowStates states;
+  const double* filter_scale = nullptr;
+  int32_t* picks = nullptr;
+  SkipPlan* left = nullptr;  ///< Lists the rows that were given up, for the filter.
+  int32_t* left_rows = nullptr;
+};
+
+/// Measures what candidates are left, and writes each row's pick as `decided`.
+void decide_rows(const Launch& launch, const DecideArgs& args);
+
+}  // namespace flashkmeans::kernels

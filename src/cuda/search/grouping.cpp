@@ -1,0 +1,83 @@
+#include "cuda/search/grouping.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace flashkmeans::gpu {
+namespace {
+
+using kernels::kCellPlaces;
+using kernels::NearestGroup;
+
+constexpr int32_t kLargestGroup = kernels::kGroupCells * kCellPlaces;
+constexpr int32_t kFewestToPart = 8;
+
+/// Before the last cut.
+int32_t most_open_groups(int32_t clusters) { return clusters / 72 + std::min(clusters / 16, 256) + 1; }
+
+/// Calls `visit` with the members of each group that has any.
+template <class Visitor>
+void for_each_group(std::span<const NearestGroup> nearest, int32_t groups, Visitor visit) {
+  std::vector<int32_t> ends(groups + 1);
+  for (const NearestGroup& own : nearest) ++ends[own.group + 1];
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  std::vector<int32_t> members(nearest.size());
+  for (int32_t centroid = 0; centroid < std::ssize(nearest); ++centroid)
+    members[ends[nearest[centroid].group]++] = centroid;
+  for (int32_t group = 0, begin = 0; group < groups; begin = ends[group++]) {
+    if (ends[group] > begin) visit(std::span(members).subspan(begin, ends[group] - begin), groups - group - 1);
+  }
+}
+
+}  // namespace
+
+void Grouping::add(std::span<const int32_t> group) {
+  members.insert(members.end(), group.begin(), group.end());
+  members.resize(round_up<size_t>(members.size(), kCellPlaces), -1);
+  first_cells.push_back(static_cast<int32_t>(members.size() / kCellPlaces));
+}
+
+int32_t Grouping::most_groups(int32_t clusters) { return most_open_groups(clusters) + clusters / kLargestGroup; }
+int32_t Grouping::most_cells(int32_t clusters) { return most_open_groups(clusters) + clusters / kCellPlaces; }
+
+Grouping seed_groups(int32_t clusters) {
+  const int32_t groups = ceil_div(clusters, kLargestGroup);
+  Grouping grouping;
+  for (int64_t group = 0; group < groups; ++group) grouping.add({{static_cast<int32_t>(group * clusters / groups)}});
+  return grouping;
+}
+
+Regrouped regroup(std::span<const NearestGroup> nearest, int32_t groups, float stray) {
+  const int32_t most = most_open_groups(static_cast<int32_t>(nearest.size()));
+  Regrouped next;
+  for_each_group(nearest, groups, [&](std::span<int32_t> members, int32_t groups_to_come) {
+    size_t first_part = 0;
+    if (next.grouping.groups() + 2 + groups_to_come <= most) {
+      const auto farthest = std::ranges::max_element(members, {}, [&](int32_t k) { return nearest[k].half_square; });
+      if (members.size() >= kFewestToPart && nearest[*farthest].half_square > stray) {
+        std::iter_swap(members.begin(), farthest);
+        first_part = 1;
+        next.has_parted = true;
+      } else if (std::ssize(members) > int64_t{2} * kLargestGroup) {
+        first_part = members.size() / 2;
+      }
+    }
+    if (first_part > 0) next.grouping.add(members.first(first_part));
+    next.grouping.add(members.subspan(first_part));
+  });
+  return next;
+}
+
+Grouping close_groups(std::span<const NearestGroup> nearest, int32_t groups) {
+  Grouping grouping;
+  for_each_group(nearest, groups, [&](std::span<int32_t> members, int32_t /*groups_to_come*/) {
+    for (auto parts = ceil_div<size_t>(members.size(), kLargestGroup); parts > 0; --parts) {
+      const size_t size = std::min(members.size(), round_up<size_t>(ceil_div(members.size(), parts), kCellPlaces));
+      grouping.add(members.first(size));
+      members = members.subspan(size);
+    }
+  });
+  return grouping;
+}
+
+}  // namespace flashkmeans::gpu

@@ -1,0 +1,40 @@
+// The host's half of k-means on the centroids. The device finds each centroid's nearest group.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "search/search.hpp"
+
+namespace flashkmeans::gpu {
+
+/// As in `kernels::CentroidGroups`.
+struct Grouping {
+  std::vector<int32_t> first_cells = {0};
+  std::vector<int32_t> members;
+
+  [[nodiscard]] int32_t groups() const { return static_cast<int32_t>(first_cells.size()) - 1; }
+  [[nodiscard]] int32_t cells() const { return first_cells.back(); }
+  void add(std::span<const int32_t> group);
+
+  /// What any grouping of so many centroids stays within.
+  static int32_t most_groups(int32_t clusters);
+  static int32_t most_cells(int32_t clusters);
+};
+
+/// Groups of one centroid each.
+Grouping seed_groups(int32_t clusters);
+
+struct Regrouped {
+  Grouping grouping;
+  bool has_parted = false;  ///< Whether a stray has become a group of its own.
+};
+
+/// Halves large groups. A group's farthest member is a stray if its half square is above `stray`: rounding about a
+/// centre between far-apart centroids would leave them no digits.
+Regrouped regroup(std::span<const kernels::NearestGroup> nearest, int32_t groups, float stray);
+
+/// The groups as they are, but cut to the size that the search takes.
+Grouping close_groups(std::span<const kernels::NearestGroup> nearest, int32_t groups);
+
+}  // namespace flashkmeans::gpu

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "cuda/search/steps.hpp"
+
+namespace flashkmeans::gpu {
+
+/// Decides whether a device searches, and how. It remembers the latest centroids from call to call.
+class SearchPlanner {
+ public:
+  explicit SearchPlanner(ThreadPool& threads) : threads_(threads) {}
+
+  /// Follows `Ops::prepare_centroids`.
+  void note_centroids(const engine::Model& model, engine::Visit visit);
+  /// Null if the filter is to score these rows. Otherwise the device is ready to run this layout.
+  const SearchLayout* prepare(const SearchSteps& steps);
+
+  /// Of the latest layout, as in `kernels::SkipArgs`.
+  [[nodiscard]] float scan_share() const { return scan_share_; }
+  /// Whether the filter's scores say too little to be of any use.
+  [[nodiscard]] bool is_crowded() const { return is_crowded_; }
+
+ private:
+  /// What a quick look at the rows says.
+  struct Outlook {
+    explicit Outlook(const SearchSteps& steps);
+
+    uint64_t key = 0;  ///< Of the centroids. Mistaking them for others only costs time.
+    double crowd = 0;
+    double usual_distance = 0;  ///< To the nearest centroid.
+    bool has_structure = false;
+    double needed_depth = 0;  ///< About how deep a projection has to be.
+  };
+
+  void decide(const SearchSteps& steps);
+  [[nodiscard]] int32_t affordable_depth(const SearchSteps& steps, const Outlook& outlook) const;
+  [[nodiscard]] std::optional<SearchLayout> lay_out(const SearchSteps& steps, const Outlook& outlook,
+                                                    int32_t depth) const;
+
+  ThreadPool& threads_;
+
+  const void* decided_for_ = nullptr;  ///< A model's workspace.
+  bool centroids_have_moved_ = false;
+  int64_t moves_ = 0;
+
+  uint64_t key_ = 0;
+  double filter_seconds_ = 0;  ///< That all calls with these centroids would have taken.
+  int32_t tried_depth_ = 0;
+  std::optional<SearchLayout> layout_;
+  float scan_share_ = 1;
+  bool is_crowded_ = false;
+};
+
+}  // namespace flashkmeans::gpu

@@ -1,0 +1,98 @@
+// Shapes on which the search plans itself, in several pieces and beside skipping. The filter alone is the reference.
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <set>
+
+#include "cuda/search/grouping.hpp"
+#include "flashkmeans/kmeans.hpp"
+#include "support/data.hpp"
+
+namespace flashkmeans::test {
+namespace {
+
+struct SearchShape {
+  const char* name;
+  DType type;
+  int64_t rows;
+  int64_t dims;
+  int64_t clusters;
+  int64_t groups;
+  double apart = 0;
+  Metric metric = Metric::l2;
+};
+
+class SearchOnGpu : public testing::TestWithParam<SearchShape> {};
+
+TEST_P(SearchOnGpu, ChangesNoBit) {
+  if (std::string why_none; list_gpus(&why_none).empty()) {
+    ASSERT_EQ(std::getenv("FLASHKMEANS_REQUIRE_GPU"), nullptr) << "a GPU is required, but " << why_none;
+    GTEST_SKIP() << "no GPU: " << why_none;
+  }
+  const SearchShape& shape = GetParam();
+  Random random(shape.dims);
+  Matrix values = blobs_of(shape.type, shape.rows, shape.dims, shape.groups, random);
+  for (int64_t row = 0; row < shape.rows; ++row) values[row][0] += shape.apart * static_cast<double>(row % 5);
+  for (int64_t row = 0; row < shape.rows; row += 50) values.set_row(row, values[0]);
+  values.round_to(shape.type);
+  const std::vector<std::byte> stored = encode(values, shape.type);
+  const MatrixView rows = {stored.data(), shape.type, shape.rows, shape.dims};
+  Options options = {.start = rows, .max_iter = 14, .tol = 0, .metric = shape.metric};
+  options.start.rows = shape.clusters;
+
+  Plan dense({.device = "cuda"});
+  dense.set_search(Switch::off);
+  const Result want = dense.fit(rows, options);
+  const MatrixView centroids = {want.centroids.data(), DType::f64, shape.clusters, shape.dims};
+  const std::vector<int32_t> labels = dense.assign(rows, centroids, {.metric = shape.metric}).labels;
+  int variant = 0;
+  for (const Tuning tuning :
+       {Tuning{}, Tuning{.skipping = Switch::on}, Tuning{.kernel = Kernel::mma, .block_rows = 50'000}}) {
+    SCOPED_TRACE(testing::Message() << "tuning " << variant);
+    Plan plan({.device = "cuda", .tuning = tuning});
+    plan.set_search(variant++ == 0 ? Switch::automatic : Switch::on);
+    const Result& got = plan.fit(rows, options);
+    EXPECT_TRUE(got.labels == want.labels);
+    EXPECT_TRUE(got.centroids == want.centroids);
+    for (int call = 0; call < 2; ++call)
+      EXPECT_TRUE(plan.assign(rows, centroids, {.metric = shape.metric}).labels == labels);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Shapes, SearchOnGpu,
+                         testing::Values(SearchShape{"bytes", DType::u8, 200'001, 128, 20'000, 300},
+                                         SearchShape{"halves", DType::f16, 100'003, 384, 9000, 200},
+                                         SearchShape{"odd", DType::bf16, 150'001, 37, 12'000, 500},
+                                         SearchShape{"plane", DType::f32, 900'001, 2, 16'384, 3},
+                                         SearchShape{"apart", DType::f32, 500'001, 64, 1000, 1, 1e4},
+                                         SearchShape{"doubles", DType::f64, 200'001, 40, 5000, 50, 1e7},
+                                         SearchShape{"cosine", DType::i8, 100'001, 200, 8000, 100, 0, Metric::cosine}),
+                         [](const auto& shape) { return shape.param.name; });
+
+TEST(SearchGroups, HoldEveryCentroidOnceWithinTheirRoom) {
+  Random random(1);
+  for (const int32_t clusters : {1, 9, 129, 1000, 30'000}) {
+    gpu::Grouping grouping = gpu::seed_groups(clusters);
+    std::vector<kernels::NearestGroup> nearest(clusters);
+    for (int round = 0; round < 12; ++round) {
+      for (auto& own : nearest) own = {static_cast<int32_t>(random.below(1 + random.below(grouping.groups()))), 2};
+      const gpu::Grouping closed = gpu::close_groups(nearest, grouping.groups());
+      grouping = gpu::regroup(nearest, grouping.groups(), 1).grouping;
+      for (const gpu::Grouping& each : {closed, grouping}) {
+        EXPECT_LE(each.groups(), gpu::Grouping::most_groups(clusters));
+        EXPECT_LE(each.cells(), gpu::Grouping::most_cells(clusters));
+        std::multiset members(each.members.begin(), each.members.end());
+        members.erase(-1);
+        EXPECT_EQ(std::ssize(members), clusters);
+        EXPECT_EQ(std::ssize(std::set(members.begin(), members.end())), clusters);
+      }
+      for (int32_t group = 0; group < closed.groups(); ++group) {
+        const int32_t cells = closed.first_cells[group + 1] - closed.first_cells[group];
+        EXPECT_TRUE(cells >= 1 && cells <= kernels::kGroupCells);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace flashkmeans::test
