@@ -20,11 +20,11 @@ def _headline(records: list[Record]) -> str:
         ours, peer = tables.seconds_of(record).get(OURS), tables.fastest_peer(record)
         if ours and peer:
             shape = Shape(**record["shape"])
-            size = [f"`{shape.name}`", shape.size, str(shape.clusters), shape.dtype]
+            size = [f"`{shape.name}`", shape.size, f"{shape.clusters:,}", shape.dtype]
             rows.append(
                 [*size, tables.ms(ours), f"{tables.ms(peer[1])} ({peer[0]})", tables.times(tables.ratio(record))]
             )
-    table = tables.markdown(["Shape", "B x N x D", "K", "Type", OURS, "Fastest peer", "Ratio"], rows)
+    table = tables.markdown(["Case", "Rows x dimensions", "Clusters", "Type", OURS, "Fastest peer", "Lead"], rows)
     return f"{table}\n\nMilliseconds an iteration on one {records[0]['machine']['gpu']}. {tables.mean_ratio(records)}"
 
 
