@@ -1,5 +1,5 @@
 flashkmeans_part(kernels
-  assign/filter_few.cu assign/filter_mma.cu assign/filter_narrow.cu assign/filter_wide.cu
+  assign/filter_few.cu assign/filter_mma_narrow.cu assign/filter_mma_wide.cu assign/filter_narrow.cu assign/filter_wide.cu
   assign/measure.cu assign/nearest.cu assign/screen.cu assign/settle.cu assign/skip_plan.cu
   common/elementwise.cu
   minibatch/search.cu minibatch/sort_pairs.cu minibatch/steps.cu

@@ -68,7 +68,7 @@ struct FilterArgs {
   const SkipPlan* skip = nullptr;
   const int32_t* list = nullptr;
   FilterOutput out;
-  Allowances allowances;  ///< Only for `filter_wide`.
+  Allowances allowances;  ///< Only for the wide filters.
 };
 
 constexpr int kNarrowRows = 192;
@@ -78,6 +78,7 @@ constexpr int kWideRows = 128;
 constexpr int kWideCentroids = 256;
 constexpr int kWideSlab = 64;
 constexpr int kMmaRows = 128;
+constexpr int kMmaNarrowDepth = 128;
 constexpr int kFewGroups = 4;
 constexpr int kFewGroupDims = 128;
 
@@ -92,8 +93,11 @@ void filter_few(const Launch& launch, const FilterArgs& args);
 void filter_narrow(const Launch& launch, const FilterArgs& args);
 /// Hopper, depth 320 or more in slabs of `kWideSlab`, tiles of `kWideCentroids`.
 void filter_wide(const Launch& launch, const FilterArgs& args);
-/// Any depth that is a multiple of 32, tiles of 64 centroids. `half_steps` keeps to the instructions of sm_75.
-void filter_mma(const Launch& launch, const FilterArgs& args, bool half_steps);
+/// Any card, depth a multiple of 32 up to `kMmaNarrowDepth`, tiles of 64 centroids. `half_steps` keeps to the
+/// instructions and the shared memory of sm_75.
+void filter_mma_narrow(const Launch& launch, const FilterArgs& args, bool half_steps);
+/// Likewise for greater depths.
+void filter_mma_wide(const Launch& launch, const FilterArgs& args, bool half_steps);
 
 /// The centroids in float32, outside the frame, and at least their lengths.
 struct FloatCentroids {

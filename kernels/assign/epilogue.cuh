@@ -75,10 +75,7 @@ class ScoreGrid {
         };
         const int least = min(__vimin3_s32(least_of_three(0), least_of_three(3), least_of_three(6)),
                               __vimin3_s32(least_of_three(9), least_of_three(12), score(group, 15)));
-        const int key = (least & ~group_mask) | (first_group + group);
-        keys_[r][2] = min(keys_[r][2], max(keys_[r][1], key));
-        keys_[r][1] = min(keys_[r][1], max(keys_[r][0], key));
-        keys_[r][0] = min(keys_[r][0], key);
+        add_key(r, (least & ~group_mask) | (first_group + group));
       }
 #pragma unroll
       for (int group = 0; group < kGroups; group += 2) {
@@ -88,6 +85,17 @@ class ScoreGrid {
                                         : __vimin3_s32(columns_[r][i], score(group, i), score(group + 1, i));
         }
       }
+    }
+  }
+
+  /// Takes in the same rows' scores against other groups.
+  __device__ __forceinline__ void add(const ScoreGrid& other) {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+#pragma unroll
+      for (int i = 0; i < kColumns; ++i) columns_[r][i] = min(columns_[r][i], other.columns_[r][i]);
+#pragma unroll
+      for (const int key : other.keys_[r]) add_key(r, key);
     }
   }
 
@@ -102,6 +110,12 @@ class ScoreGrid {
   }
 
  private:
+  __device__ __forceinline__ void add_key(int r, int key) {
+    keys_[r][2] = min(keys_[r][2], max(keys_[r][1], key));
+    keys_[r][1] = min(keys_[r][1], max(keys_[r][0], key));
+    keys_[r][0] = min(keys_[r][0], key);
+  }
+
   template <bool kGraded>
   __device__ __forceinline__ void publish(const FilterArgs& args, int32_t problem, int32_t split, OwnRow own) const {
     const int thread = static_cast<int>(threadIdx.x) % 4;

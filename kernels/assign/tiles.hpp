@@ -14,6 +14,11 @@ constexpr int kGroupCentroids = 64;
 /// A group's number must fit in a byte, so larger sets are split.
 constexpr int kMostSplitCentroids = 256 * kGroupCentroids;
 
+/// The mma.sync filters take a group a *chunk* of dimensions at a time, and count in *pieces* of 16 bytes.
+constexpr int kChunkDepth = 32;
+constexpr int kChunkPieces = kGroupCentroids * kChunkDepth / 8;
+constexpr int kBiasPieces = kGroupCentroids / 4;
+
 FK_PORTABLE constexpr int centroid_at(int group, int thread, int column) {
   return group * kGroupCentroids + column / 4 * 16 + thread * 4 + column % 4;
 }

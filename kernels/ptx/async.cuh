@@ -56,11 +56,25 @@ __device__ __forceinline__ void copy_async_16(uint32_t to, const void* from, boo
 }
 
 /// Starts a copy to shared memory, which `wait_for_staging` ends. Cards before sm_80 copy at once.
-__device__ __forceinline__ void stage(uint4* to, const uint4* from) {
+__device__ __forceinline__ void stage(uint32_t to, const uint4* from, bool present = true) {
 #if __CUDA_ARCH__ >= 800
-  copy_async_16(shared_address(to), from, true);
+  copy_async_16(to, from, present);
 #else
-  *to = *from;
+  *static_cast<uint4*>(__cvta_shared_to_generic(to)) = present ? *from : uint4{};
+#endif
+}
+
+__device__ __forceinline__ void close_staging_batch() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+/// Waits for all but the last `kBatches` that this thread closed.
+template <int kBatches>
+__device__ __forceinline__ void wait_for_staging_but() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(kBatches) : "memory");
 #endif
 }
 

@@ -206,7 +206,8 @@ __global__ __launch_bounds__(kThreads, 1) void score_pairs_kernel(const __grid_c
     const auto* from = static_cast<const uint4*>(source);
     if (staged + bytes / 16 > room_pieces) return from;
     uint4* to = room + staged;
-    for (int piece = thread; piece < bytes / 16; piece += kThreads) ptx::stage(to + piece, from + piece);
+    for (int piece = thread; piece < bytes / 16; piece += kThreads)
+      ptx::stage(ptx::shared_address(to + piece), from + piece);
     staged += bytes / 16;
     return to;
   };

@@ -171,12 +171,12 @@ class RowReader {
 template <class T>
 __device__ __forceinline__ float multiply_rows(RowReader<T>& reader, int dims, const uint4* tiles, int cells,
                                                RowProducts& products) {
-  constexpr int kChunkPieces = kCellPlaces * 4;
+  constexpr int kCellChunkPieces = kCellPlaces * 4;
   const int chunks = ceil_div(dims, kChunkDims);
   float squares[kQuadRows] = {};
   tiles += lane_number();
 #pragma unroll 1
-  for (int chunk = 0; chunk < chunks; ++chunk, tiles += kChunkPieces) {
+  for (int chunk = 0; chunk < chunks; ++chunk, tiles += kCellChunkPieces) {
     uint4 rows[kQuadRows];
     reader.round(chunk, rows);
     if (chunk + 1 < chunks) reader.request(chunk + 1);
@@ -190,7 +190,7 @@ __device__ __forceinline__ float multiply_rows(RowReader<T>& reader, int dims, c
       if (cell >= cells) break;
 #pragma unroll
       for (int eight = 0; eight < 4; ++eight) {
-        const uint4 others = tiles[cell * chunks * kChunkPieces + eight * kWarp];
+        const uint4 others = tiles[cell * chunks * kCellChunkPieces + eight * kWarp];
 #pragma unroll
         for (int half = 0; half < kQuadRows / 2; ++half) {
           const uint4 a = rows[2 * half];

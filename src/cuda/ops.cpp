@@ -170,12 +170,13 @@ class ModelSteps {
   }
 
   void filter(const kernels::FilterArgs& args) const {
+    const bool half_steps = shape_.tuning.kernel == Kernel::mma_k8;
     switch (tiling_.filter) {
       case Filter::few: return kernels::filter_few(launch_, args);
       case Filter::narrow: return kernels::filter_narrow(launch_, args);
       case Filter::wide: return kernels::filter_wide(launch_, args);
-      case Filter::mma:
-      case Filter::mma_k8: return kernels::filter_mma(launch_, args, tiling_.filter == Filter::mma_k8);
+      case Filter::mma_narrow: return kernels::filter_mma_narrow(launch_, args, half_steps);
+      case Filter::mma_wide: return kernels::filter_mma_wide(launch_, args, half_steps);
     }
   }
 

@@ -39,8 +39,8 @@ Filter choose_filter(const engine::Shape& shape, const Card& card) {
       few_tiles(shape) <= kernels::kFewGroups && few_tiles(shape) * few_depth(shape) <= kernels::kFewGroupDims) {
     return Filter::few;
   }
-  if (tuning.kernel == Kernel::mma_k8) return Filter::mma_k8;
-  if (tuning.kernel == Kernel::mma || !card.hopper) return Filter::mma;
+  if (tuning.kernel == Kernel::mma || tuning.kernel == Kernel::mma_k8 || !card.hopper)
+    return shape.dims <= kernels::kMmaNarrowDepth ? Filter::mma_narrow : Filter::mma_wide;
   return shape.dims <= kernels::kNarrowDepth ? Filter::narrow : Filter::wide;
 }
 
@@ -77,12 +77,12 @@ Tiling choose_tiling(const engine::Shape& shape, const Card& card) {
   } else if (tiling.filter == Filter::wide) {
     tiling.format = {kernels::kWideCentroids, round_up(shape.dims, kernels::kWideSlab), true};
     tiling.tile_rows = kernels::kWideRows;
-    tiling.has_allowances = shape.dims > kUngradedDims && shape.nearest == 0;
   } else {
     tiling.format = {kernels::kGroupCentroids,
                      tiling.filter == Filter::few ? few_depth(shape) : round_up(shape.dims, 32), false};
     tiling.tile_rows = kernels::kMmaRows;
   }
+  tiling.has_allowances = shape.dims > kUngradedDims && shape.nearest == 0;
   tiling.problem_tiles =
       tiling.filter == Filter::few ? few_tiles(shape) : ceil_div(shape.clusters, tiling.format.centroids);
   // A thread can name two groups in each split, so there should seldom be three of a row's nearest centroids.

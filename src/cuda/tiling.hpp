@@ -12,7 +12,7 @@ struct Card {
   int shared_bytes = 0;
 };
 
-enum class Filter { few, narrow, wide, mma, mma_k8 };
+enum class Filter { few, narrow, wide, mma_narrow, mma_wide };
 
 struct Tiling {
   Filter filter = Filter::narrow;

@@ -181,6 +181,11 @@ TEST_P(Conformance, EveryWidth) {
   check("the widest", make_problem(DType::u8, 9, 65536, 3));
 }
 
+TEST_P(Conformance, WideRowsWithAPartialLastTile) {
+  for (const int groups : {6, 7, 9})
+    check("groups", make_problem(DType::f16, 64 * groups + 30, groups == 7 ? 392 : 136, 64 * groups - 5));
+}
+
 TEST_P(Conformance, EveryClusterCount) {
   int round = 0;
   for (const int edge : {2, 8, 16, 32, 64, 128, 192, 256, 512, 1024, 2048}) {
