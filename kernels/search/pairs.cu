@@ -172,13 +172,17 @@ __device__ __forceinline__ void score_listed(const SearchArgs& args, const Group
     const float2 seen = __ldcg(reinterpret_cast<const float2*>(&args.arrays.contests[slot]));
     ask_for(place + kThreads);
     RowProducts scores;
+    // If ptxas saw that the rows start alike, it would move their scores about between all products.
+    float zeros[kQuadRows];
+#pragma unroll
+    for (int row = 0; row < kQuadRows; ++row) zeros[row] = __int_as_float(of_quad_row(slot, row) >> 31);
 #pragma unroll
     for (int index = 0; index < kThreadScores; index += 2) {
       const float2 bias = *reinterpret_cast<const float2*>(&group.biases[tile_column(quad_thread(), index)]);
 #pragma unroll
       for (int row = 0; row < kQuadRows; ++row) {
-        scores.at(row, index) = bias.x;
-        scores.at(row, index + 1) = bias.y;
+        scores.at(row, index) = bias.x + zeros[row];
+        scores.at(row, index + 1) = bias.y + zeros[row];
       }
     }
     const float square = multiply_rows(reader, args.rows.dims, tiles, cells, scores);

@@ -173,6 +173,7 @@ __device__ __forceinline__ float multiply_rows(RowReader<T>& reader, int dims, c
                                                RowProducts& products) {
   constexpr int kCellChunkPieces = kCellPlaces * 4;
   const int chunks = ceil_div(dims, kChunkDims);
+  __builtin_assume(chunks > 0 && cells > 0);
   float squares[kQuadRows] = {};
   tiles += lane_number();
 #pragma unroll 1
