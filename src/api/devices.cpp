@@ -70,7 +70,8 @@ std::vector<engine::BackendFactory> backends_for(const std::vector<int>& gpus, A
   std::vector<engine::BackendFactory> backends;
   backends.reserve(gpus.size());
   for (const int index : gpus)
-    backends.emplace_back([index, allocator](ThreadPool& threads) { return gpu::make_backend(index, allocator, threads); });
+    backends.emplace_back(
+        [index, allocator](ThreadPool& threads) { return gpu::make_backend(index, allocator, threads); });
   if (gpus.empty()) backends.emplace_back(cpu::make_backend);
   return backends;
 }

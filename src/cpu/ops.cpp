@@ -49,7 +49,8 @@ class CpuOps final : public engine::Ops {
     const int64_t best_rows = std::min(kMostRows / std::max(1, shape.nearest), rows_per_thread * pool_.size());
     const Workspace space(kernels_, shape, pool_.size(), nullptr);
     return {.workspace = space.bytes(),
-            .best_block_rows = std::max(static_cast<int32_t>(best_rows), Search::may_pay(shape) ? Search::kFewestBlockRows : 1),
+            .best_block_rows =
+                std::max(static_cast<int32_t>(best_rows), Search::may_pay(shape) ? Search::kFewestBlockRows : 1),
             .host_heap = space.search().heap_bytes()};
   }
 
@@ -141,7 +142,8 @@ class CpuOps final : public engine::Ops {
     const int64_t slots = std::clamp<int64_t>(products / kProductsWorthAThread, 1, space.slots());
     const int64_t even_share = round_up<int64_t>(rows.rows / (4 * slots) + 1, kernels_.tile_rows);
     SpanQueue queue(rows.rows, std::min<int64_t>(space.label_rows(), even_share));
-    const bool searches = is_running(model, 0) && space.search().prepare(pool_, space.job(model, rows, 0, 0, 0, 0, nullptr));
+    const bool searches =
+        is_running(model, 0) && space.search().prepare(pool_, space.job(model, rows, 0, 0, 0, 0, nullptr));
 
     pool_.run(std::min(slots, queue.spans()), [&](int64_t slot, int /*worker*/) {
       const Scratch scratch = space.scratch(slot);
@@ -151,7 +153,8 @@ class CpuOps final : public engine::Ops {
         if (!is_running(model, problem)) return;
         std::array<int32_t, kMaxLabelRows> labels;
         const LabelJob job = space.job(model, rows, problem, first, end, slot, labels.data());
-        searches ? space.search().label(job, slot, visit == Visit::again ? block.labels + first : nullptr) : kernels_.label(job);
+        searches ? space.search().label(job, slot, visit == Visit::again ? block.labels + first : nullptr)
+                 : kernels_.label(job);
         if (writer) writer->select(problem);
         for (int32_t row = first; writer && row < end; ++row) {
           const int32_t label = labels[row - first];
@@ -175,7 +178,8 @@ class CpuOps final : public engine::Ops {
     SpanQueue queue(block.rows.rows, std::min<int64_t>(space.label_rows(), even_share));
     pool_.run(std::min<int64_t>(space.slots(), queue.spans()), [&](int64_t slot, int /*worker*/) {
       queue.drain_rows(block.rows, [&](int32_t /*problem*/, int32_t first, int32_t end) {
-        cpu::list_nearest(kernels_, space.job(model, block.rows, 0, first, end, slot, block.labels + first), count, centroids + int64_t{first} * count, distances + int64_t{first} * count);
+        cpu::list_nearest(kernels_, space.job(model, block.rows, 0, first, end, slot, block.labels + first), count,
+                          centroids + int64_t{first} * count, distances + int64_t{first} * count);
       });
     });
   }

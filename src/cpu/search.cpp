@@ -118,7 +118,9 @@ void Search::plan(ThreadPool& pool, const LabelJob& job) const {
   if (std::exchange(state_->depth, best) != best) state_->centroids = Centroids::moved;
 }
 
-Filter Search::projected_filter() const { return {shape_.clusters, nullptr, &state_->bound, nullptr, nullptr, panels_}; }
+Filter Search::projected_filter() const {
+  return {shape_.clusters, nullptr, &state_->bound, nullptr, nullptr, panels_};
+}
 
 void Search::project_centroids(ThreadPool& pool, const Filter& filter) const {
   const int dims = shape_.dims;
@@ -127,25 +129,27 @@ void Search::project_centroids(ThreadPool& pool, const Filter& filter) const {
   state_->bound = make_bound(depth, 0);
   for_each_item(pool, pool.size(), panel_count(kernels_, shape_.clusters), width * dims * depth / 4,
                 [&](int64_t panel, int64_t /*slot*/) {
-    const auto count = static_cast<int32_t>(std::min(width, shape_.clusters - panel * width));
-    std::array<double, size_t{kWidestPanel} * kAxes> projected = {};
-    for (int64_t place = 0; place < count; ++place) {
-      const double* centroid = filter.centroids + (panel * width + place) * dims;
-      double* along = &projected[place * depth];
-      double square = 0;
-      for (int64_t j = 0; j < dims; ++j) {
-        const double value = (centroid[j] - filter.centre[j]) * filter.bound->scale;
-        square += value * value;
-        for (int axis = 0; axis + 1 < depth; ++axis) along[axis] += value * axes_[j * kAxes + axis];
-      }
-      for (int axis = 0; axis + 1 < depth; ++axis) square -= along[axis] * along[axis];
-      along[depth - 1] = square < 0 ? 0 : std::sqrt(square);
-    }
-    std::array<double, kAxes> origin = {};
-    std::array<float, kWidestPanel> lengths;
-    pack_panel(kernels_, {count, projected.data(), &state_->bound, origin.data(), lengths.data(),
-                panels_ + panel * panel_values(kernels_, depth)}, depth, 0);
-  });
+                  const auto count = static_cast<int32_t>(std::min(width, shape_.clusters - panel * width));
+                  std::array<double, size_t{kWidestPanel} * kAxes> projected = {};
+                  for (int64_t place = 0; place < count; ++place) {
+                    const double* centroid = filter.centroids + (panel * width + place) * dims;
+                    double* along = &projected[place * depth];
+                    double square = 0;
+                    for (int64_t j = 0; j < dims; ++j) {
+                      const double value = (centroid[j] - filter.centre[j]) * filter.bound->scale;
+                      square += value * value;
+                      for (int axis = 0; axis + 1 < depth; ++axis) along[axis] += value * axes_[j * kAxes + axis];
+                    }
+                    for (int axis = 0; axis + 1 < depth; ++axis) square -= along[axis] * along[axis];
+                    along[depth - 1] = square < 0 ? 0 : std::sqrt(square);
+                  }
+                  std::array<double, kAxes> origin = {};
+                  std::array<float, kWidestPanel> lengths;
+                  pack_panel(kernels_,
+                             {count, projected.data(), &state_->bound, origin.data(), lengths.data(),
+                              panels_ + panel * panel_values(kernels_, depth)},
+                             depth, 0);
+                });
 }
 
 void Search::project_tile(const LabelJob& job, int base, float* projected, RowTerms* terms) const {
@@ -198,7 +202,8 @@ int64_t Search::label(const LabelJob& job, int64_t slot, const int32_t* guesses,
     if (!(distance < least[index] || (distance == least[index] && cluster < job.labels[index]))) return;
     least[index] = distance;
     job.labels[index] = cluster;
-    const double reach = (std::sqrt(distance) * bound.scale + std::sqrt(2 * bound.underflow)) * (1 + 0x1p-28) + terms[index].error;
+    const double reach =
+        (std::sqrt(distance) * bound.scale + std::sqrt(2 * bound.underflow)) * (1 + 0x1p-28) + terms[index].error;
     limits[index] = static_cast<float>((reach * reach - terms[index].square) / 2);
   };
   for (int index = 0; index < job.count; ++index) {

@@ -1,4 +1,5 @@
-// Labels rows from the float32 filter's scores in a projection. docs/search.md describes it, and docs/bound.md proves it.
+// Labels rows from the float32 filter's scores in a projection. docs/search.md describes it, and docs/bound.md proves
+// it.
 #pragma once
 
 #include "base/arena.hpp"

@@ -66,10 +66,11 @@ class Workspace {
   }
 
   /// For rows [first, end) of a problem.
-  [[nodiscard]] LabelJob job(const engine::Model& model, const RowBlock& rows, int32_t problem, int32_t first, int32_t end,
-                             int64_t slot, int32_t* labels) const {
+  [[nodiscard]] LabelJob job(const engine::Model& model, const RowBlock& rows, int32_t problem, int32_t first,
+                             int32_t end, int64_t slot, int32_t* labels) const {
     const Scratch own = scratch(slot);
-    return {&rows, problem, first, end - first, filter(model.centroids, problem), labels, own.row, own.tiles, own.staging};
+    return {&rows,  problem, first,     end - first, filter(model.centroids, problem),
+            labels, own.row, own.tiles, own.staging};
   }
 
   /// Each cluster's terms of the `IterationRecord`.
