@@ -6,6 +6,7 @@ from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from .contenders import OURS
 from .loss import LLOYD, MINIBATCH
@@ -90,6 +91,7 @@ def _losses(records: list[Record], figure: Any) -> None:
         axes.axhline(0, color=_PEER_COLOUR, linewidth=0.8)
         axes.set(xscale="log", xlabel=f"Seconds on {record['machine']['gpu'] or 'the CPU'}", ylim=(-2.5, 5))
         axes.set_title(f"{shape.name}: {shape.size}, K = {shape.clusters:,}", fontsize=10)
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("")
     figure.axes[0].set_ylabel("Held-out loss over that of\n25 Lloyd iterations, %")
