@@ -2,15 +2,19 @@
 //
 // A warp keeps the float32 residuals of 16 rows in registers: four lanes share two rows, and each has 8 adjacent
 // columns of every 32. The block passes a level's fp16 codewords through shared memory, 128 at a time between two
-// barriers, and `mma.sync` scores them. Each lane keeps its three least scores. Unless the bound leaves only one
-// codeword, the whole warp rebuilds that row's float64 residual and measures the rivals.
+// barriers, and `mma.sync` scores them. Each lane keeps its three least scores. Where the bound leaves several
+// codewords, the four lanes measure them in float32. If that leaves a doubt too, the whole warp rebuilds the row's
+// float64 residual and measures them again.
 //
 // The bound. Codeword c scores |c|^2/2 - r.c. Let a and b be at least |r| and |c|, each plus 2^-10 for fp16's
 // subnormals, and let the float32 residual lie within `drift` of r. Rounding both to fp16 costs (2^-10 a + drift) b.
 // Accumulating costs at most 2^-16 (b^2/2 + a b), as docs/bound.md has it, and the place that is kept in a score's low
 // bits 2^-13 of the same. What is left of 2^-12 covers the rounding of float64 distances. If j has the least score, the
 // nearest codeword is no longer than 2a + |c_j|, and scores at most both their errors above j.
+// A float32 distance d has 36 roundings in its square and a codeword no longer than a + d that was rounded once, so it
+// is within 2^-18 d + 2^-23 a + drift.
 #include "base/arena.hpp"
+#include "ptx/async.cuh"
 #include "ptx/mma.cuh"
 #include "quantize/lanes.cuh"
 #include "quantize/quantize.hpp"
@@ -105,6 +109,72 @@ __device__ __forceinline__ float score_error(float a, float drift, float b) {
   return 1.01F * b * (a * (0x1p-10F + 0x1p-12F) + drift + 0x1p-13F * b);
 }
 
+/// The codewords of one lane that a limit does not rule out.
+struct Rivals {
+  __device__ __forceinline__ Rivals(const Least& least, float limit, int32_t size)
+      : first(least.first),
+        second(least.second),
+        count(!(least.third > limit) ? 2 * ceil_div(size, int{kTile}) : (second <= limit) + (first <= limit)),
+        is_all(!(least.third > limit)) {}
+
+  [[nodiscard]] __device__ int32_t code(int index, int member) const {
+    return code_at(is_all ? index : place_in(index == 0 ? first : second), member);
+  }
+
+  float first;
+  float second;
+  int count;  ///< With padding.
+  bool is_all;
+};
+
+template <int kChunks>
+using Residual = float[kChunks][kOwnDims];
+
+/// Calls `body(the residual's value, the codeword's)` for each of the lane's columns.
+template <int kChunks, class Body>
+__device__ __forceinline__ void beside_codeword(Residual<kChunks>& rest, const float* codebook, int32_t code,
+                                                Body body) {
+  const auto* codeword = reinterpret_cast<const float4*>(codebook + code * kChunks * kLanes);
+#pragma unroll
+  for (int i = 0; i < 2 * kChunks; ++i) {
+    const float4 values = codeword[(i / 2 * kQuad + WholeWarp::lane() % kQuad) * 2 + i % 2];
+    float* own = rest[i / 2] + i % 2 * 4;
+    body(own[0], values.x);
+    body(own[1], values.y);
+    body(own[2], values.z);
+    body(own[3], values.w);
+  }
+}
+
+/// Each row's four lanes measure its rivals in float32, all rows at once. Returns the nearest, or -1 if the row has
+/// none or the next is within twice the `error` that does not grow with the distance.
+template <int kChunks>
+__device__ __forceinline__ int32_t compare_rivals(Residual<kChunks>& rest, const float* codebook, int32_t size,
+                                                  Rivals rivals, float error) {
+  const int member = WholeWarp::lane() % kQuad;
+  float least = INFINITY;
+  float next = INFINITY;
+  int32_t nearest = -1;
+  while (const unsigned waiting = __ballot_sync(kWholeWarp, rivals.count > 0)) {
+    const int turn = __ffs(static_cast<int>(waiting >> (WholeWarp::lane() - member) & 15U)) - 1;
+    const int32_t code = __shfl_sync(kWholeWarp, rivals.code(rivals.count - 1, member), turn, kQuad);
+    rivals.count -= member == turn ? 1 : 0;
+    const bool is_real = turn >= 0 && code < size;
+    float square = 0;
+    if (is_real) {
+      beside_codeword(rest, codebook, code,
+                      [&](float own, float other) { square = fmaf(own - other, own - other, square); });
+    }
+    square += __shfl_xor_sync(kWholeWarp, square, 1);
+    square += __shfl_xor_sync(kWholeWarp, square, 2);
+    if (!is_real) continue;
+    next = fminf(next, fmaxf(least, square));
+    nearest = square < least ? code : nearest;
+    least = fminf(least, square);
+  }
+  return sqrtf(next) * (1 - 0x1p-17F) > sqrtf(least) + 2.02F * error ? nearest : -1;
+}
+
 /// By the whole warp, the nearest in float64 of the codewords that the four lanes from `leader` on could not rule out.
 template <int kChunks>
 __device__ __forceinline__ int32_t settle_row(const Codebooks& books, const RowBlock& rows, const Labels& labels,
@@ -130,13 +200,11 @@ __device__ __forceinline__ int32_t settle_row(const Codebooks& books, const RowB
   limit = __shfl_sync(kWholeWarp, limit, leader);
 #pragma unroll 1
   for (int member = 0; member < kQuad; ++member) {
-    const float first = __shfl_sync(kWholeWarp, least.first, leader + member);
-    const float second = __shfl_sync(kWholeWarp, least.second, leader + member);
-    const bool all = !(__shfl_sync(kWholeWarp, least.third, leader + member) > limit);
-    const int count = all ? 2 * ceil_div(size, int{kTile}) : second <= limit ? 2 : first <= limit ? 1 : 0;
+    const auto of_member = [&](float own) { return __shfl_sync(kWholeWarp, own, leader + member); };
+    const Rivals rivals({of_member(least.first), of_member(least.second), of_member(least.third)}, limit, size);
 #pragma unroll 1
-    for (int i = 0; i < count; ++i) {
-      const int32_t code = code_at(all ? i : place_in(i == 0 ? first : second), member);
+    for (int i = 0; i < rivals.count; ++i) {
+      const int32_t code = rivals.code(i, member);
       if (code >= size) continue;
       const double* codeword = books.codeword(book, code);
       double sum = 0;
@@ -165,7 +233,7 @@ __global__ __launch_bounds__(kGreedyThreads, 2) void greedy_search_kernel(const 
   const int64_t warp_row = (int64_t{blockIdx.x} * kGreedyThreads + thread) / kLanes * kWarpRows;
   const auto row_of = [&](int any_lane, int half) { return warp_row + half * (kWarpRows / 2) + any_lane / kQuad; };
 
-  float rest[2][kChunks][kOwnDims];
+  Residual<kChunks> rest[2];
   float drift[2] = {};
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
@@ -199,10 +267,11 @@ __global__ __launch_bounds__(kGreedyThreads, 2) void greedy_search_kernel(const 
       const int tiles = lesser(int{kStaged}, size - done) / kTile;
       const auto* from = reinterpret_cast<const uint4*>(packed.negated + (first_codeword + done) * kChunks * kLanes);
       __syncthreads();
-#pragma unroll 4
-      for (int i = thread; i < tiles * kChunks * kLanes; i += kGreedyThreads) staged[i] = from[i];
+      for (int i = thread; i < tiles * kChunks * kLanes; i += kGreedyThreads)
+        ptx::stage(ptx::shared_address(staged + i), from + i);
       if (thread < tiles * kQuad)
         staged_starts[thread] = reinterpret_cast<const float2*>(packed.half_squares + first_codeword + done)[thread];
+      ptx::wait_for_staging();
       __syncthreads();
 #pragma unroll 1
       for (int first_tile = 0; first_tile < tiles; first_tile += kTilesAtOnce) {
@@ -252,10 +321,17 @@ __global__ __launch_bounds__(kGreedyThreads, 2) void greedy_search_kernel(const 
         limit = best + score_error(a, drift[half], b) + score_error(a, drift[half], fminf(longest, 2 * a + b));
       }
       const auto in_quad = [&](bool holds) { return __ballot_sync(kWholeWarp, holds) >> (lane - member) & 15U; };
-      const int rivals = __popc(in_quad(!(least[half].first > limit))) + __popc(in_quad(least[half].second <= limit));
+      const int contenders =
+          __popc(in_quad(!(least[half].first > limit))) + __popc(in_quad(least[half].second <= limit));
       const bool is_real = row_of(lane, half) < rows.rows;
       if (!is_real) code = 0;
-      for (unsigned open = __ballot_sync(kWholeWarp, is_real && member == 0 && rivals > 1); open != 0;
+      const bool is_contested = is_real && contenders > 1;
+      const float* codebook = packed.floats + first_codeword * kChunks * kLanes;
+      Rivals rivals(least[half], limit, books.size(book));
+      if (!is_contested || !is_bounded) rivals.count = 0;
+      const int32_t winner = compare_rivals(rest[half], codebook, books.size(book), rivals, drift[half] + 0x1p-23F * a);
+      if (winner >= 0) code = winner;
+      for (unsigned open = __ballot_sync(kWholeWarp, is_contested && winner < 0 && member == 0); open != 0;
            open &= open - 1) {
         const int leader = __ffs(static_cast<int>(open)) - 1;
         const int32_t nearest =
@@ -264,16 +340,7 @@ __global__ __launch_bounds__(kGreedyThreads, 2) void greedy_search_kernel(const 
       }
       if (is_real && member == 0) labels.of(book)[row_of(lane, half)] = code;
 
-      const auto* chosen = reinterpret_cast<const float4*>(packed.floats + (first_codeword + code) * kChunks * kLanes);
-#pragma unroll
-      for (int i = 0; i < 2 * kChunks; ++i) {
-        const float4 values = chosen[(i / 2 * kQuad + member) * 2 + i % 2];
-        float* own = rest[half][i / 2] + i % 2 * 4;
-        own[0] -= values.x;
-        own[1] -= values.y;
-        own[2] -= values.z;
-        own[3] -= values.w;
-      }
+      beside_codeword(rest[half], codebook, code, [](float& own, float other) { own -= other; });
       drift[half] += 0x1p-23F * longest;
     }
   }

@@ -216,5 +216,32 @@ TEST(QuantizerInput, OutliersAreEncodedAndBadRowsNamedOnAGpu) {
   }
 }
 
+// Each row is left halfway between two codewords of the second level, but for less than float32 can tell.
+TEST(GreedyCodesOnGpu, PartNearTiesAsFloat64Does) {
+  if (list_gpus().empty()) GTEST_SKIP() << "there is no GPU";
+  constexpr int64_t kRows = 3000;
+  constexpr int64_t kDims = 72;
+  constexpr int64_t kSize = 40;
+  Random random(1);
+  Matrix codewords(2 * kSize, kDims);
+  for (int64_t i = 0; i < 2 * kSize * kDims; ++i) codewords.values[i] = random.normal() * (i < kSize * kDims ? 30 : 1);
+  Matrix rows(kRows, kDims);
+  for (int64_t row = 0; row < kRows; ++row) {
+    const double* first = codewords[random.below(kSize)];
+    const double* one = codewords[kSize + random.below(kSize)];
+    const double* other = codewords[kSize + random.below(kSize)];
+    const double share = 0.5 + std::ldexp(random.normal(), -12 - static_cast<int>(row % 20));
+    for (int64_t j = 0; j < kDims; ++j) rows[row][j] = first[j] + share * one[j] + (1 - share) * other[j];
+  }
+  const auto codes_on = [&](const char* device) {
+    Quantizer quantizer({QuantizerKind::residual, kDims, 2, kSize}, {.device = device});
+    quantizer.set_centroids(codewords.values);
+    std::vector<uint8_t> codes(2 * kRows);
+    quantizer.encode_to(MatrixView{rows.values.data(), DType::f64, kRows, kDims}, {.codes = codes.data()});
+    return codes;
+  };
+  EXPECT_EQ(differences(codes_on("cuda"), codes_on("cpu")), 0);
+}
+
 }  // namespace
 }  // namespace flashkmeans::test
