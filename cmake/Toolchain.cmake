@@ -24,11 +24,17 @@ if(FLASHKMEANS_CUDA)
   include(CheckLanguage)
   check_language(CUDA)
   if(CMAKE_CUDA_COMPILER)
-    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
-      # Later cards compile the sm_80 PTX when the program first runs.
+    if(DEFINED CMAKE_CUDA_ARCHITECTURES)
+      enable_language(CUDA)
+    else()
+      # Other cards compile the sm_80 PTX when the program first runs, which needs a driver as new as the toolkit.
       set(CMAKE_CUDA_ARCHITECTURES 75-real 80 90a-real)
+      enable_language(CUDA)
+      # A strict build keeps to one card for each kernel path. For these two, a few kernels spill a few registers.
+      if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8 AND NOT FLASHKMEANS_WERROR)
+        list(APPEND CMAKE_CUDA_ARCHITECTURES 100-real 120-real)
+      endif()
     endif()
-    enable_language(CUDA)
     set(CMAKE_CUDA_STANDARD 20)
     # CMake learnt this flag in 3.25.2.
     set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)

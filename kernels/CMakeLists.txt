@@ -1,9 +1,11 @@
 flashkmeans_part(kernels
-  assign/filter_few.cu assign/filter_mma_narrow.cu assign/filter_mma_wide.cu assign/filter_narrow.cu assign/filter_wide.cu
+  assign/filter_few.cu assign/filter_mma_narrow.cu assign/filter_mma_wide.cu assign/filter_narrow.cu
+  assign/filter_plain.cu assign/filter_wide.cu
   assign/measure.cu assign/nearest.cu assign/screen.cu assign/settle.cu assign/skip_plan.cu
   common/elementwise.cu
   minibatch/search.cu minibatch/sort_pairs.cu minibatch/steps.cu
-  prepare/centroids.cu prepare/copy_rows.cu prepare/frames.cu prepare/allowances.cu prepare/rows.cu
+  prepare/centroids.cu prepare/copy_rows.cu prepare/frames.cu prepare/allowances.cu prepare/rows.cu prepare/validity.cu
+  probe/probe.cu
   quantize/beam.cu quantize/greedy_search.cu quantize/matrix_product.cu quantize/steps.cu
   search/centres.cu search/decide.cu search/pack.cu search/pairs.cu search/project.cu search/sample.cu search/sweep.cu
   seed/greedy.cu

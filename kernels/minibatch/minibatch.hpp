@@ -11,6 +11,7 @@ enum class CodeProduct {
   wgmma,
   mma,
   mma_unstaged,  ///< For cards with 64 KiB of shared memory.
+  plain,         ///< Without tensor cores.
 };
 
 constexpr int kSearchTile = 128;

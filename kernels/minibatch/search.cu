@@ -24,7 +24,7 @@ constexpr int kStageQuads = ptx::kCodeRowBytes / 4;
 constexpr unsigned kAllLanes = 0xffffffffU;
 
 template <CodeProduct kProduct>
-constexpr int kStages = kProduct == CodeProduct::mma_unstaged ? 1 : 3;
+constexpr int kStages = kProduct == CodeProduct::mma_unstaged || kProduct == CodeProduct::plain ? 1 : 3;
 
 template <CodeProduct kProduct>
 int shared_bytes(int32_t quads) {
@@ -159,6 +159,8 @@ __device__ __forceinline__ void score_tile(int32_t quads, Codes queries, QueryAt
       const uint32_t rows = query_stages + (keeps_queries ? part : stage) * kTileBytes;
       if constexpr (kProduct == CodeProduct::wgmma) {
         ptx::multiply_codes_by_warpgroup(products, rows, candidate_stages + stage * kTileBytes, part > 0);
+      } else if constexpr (kProduct == CodeProduct::plain) {
+        ptx::multiply_codes_plainly(products, rows, candidate_stages + stage * kTileBytes, part > 0);
       } else {
         ptx::multiply_codes_by_warp(products, rows, candidate_stages + stage * kTileBytes, part > 0);
       }
@@ -229,6 +231,7 @@ void with_product(CodeProduct product, Visitor visit) {
   using enum CodeProduct;
   if (product == wgmma) return visit(std::integral_constant<CodeProduct, wgmma>());
   if (product == mma) return visit(std::integral_constant<CodeProduct, mma>());
+  if (product == plain) return visit(std::integral_constant<CodeProduct, plain>());
   visit(std::integral_constant<CodeProduct, mma_unstaged>());
 }
 

@@ -92,6 +92,33 @@ __device__ __forceinline__ void multiply_codes_by_warp(int32_t (&d)[64], uint32_
   }
 }
 
+/// The same without tensor cores.
+__device__ __forceinline__ void multiply_codes_plainly(int32_t (&d)[64], uint32_t rows, uint32_t columns, bool adds) {
+  const auto thread = static_cast<int>(threadIdx.x);
+  const auto load = [](uint32_t address) {
+    int32_t four;
+    asm volatile("ld.shared.b32 %0, [%1];" : "=r"(four) : "r"(address) : "memory");
+    return four;
+  };
+#pragma unroll
+  for (int32_t& value : d) value = adds ? value : 0;
+#pragma unroll 1
+  for (int word = 0; word < kCodeRowBytes / 4; ++word) {
+    const auto at = [&](int row) { return swizzled(row, word / 4) + word % 4 * 4; };
+    const int row = thread / 32 * 16 + thread % 32 / 4;
+    const int32_t own[2] = {load(rows + at(row)), load(rows + at(row + 8))};
+#pragma unroll
+    for (int column = 0; column < 32; ++column) {
+      const int32_t other = load(columns + column / 2 * 8 * kCodeRowBytes + at(thread % 4 * 2 + column % 2));
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        int32_t& sum = d[column / 2 * 4 + 2 * r + column % 2];
+        sum = __dp4a(own[r], other, sum);
+      }
+    }
+  }
+}
+
 #define FK_8(i)                                                                                         \
   "+r"(d[i]), "+r"(d[(i) + 1]), "+r"(d[(i) + 2]), "+r"(d[(i) + 3]), "+r"(d[(i) + 4]), "+r"(d[(i) + 5]), \
       "+r"(d[(i) + 6]), "+r"(d[(i) + 7])

@@ -1,5 +1,6 @@
 """Exact k-means on tensor cores: the float64 answer, with the same bits on any hardware."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from flashkmeans import _core
@@ -45,6 +46,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "torch":
+            return importlib.import_module("flashkmeans.torch")
         if name not in ("KMeans", "MiniBatchKMeans"):
             raise AttributeError(f"module 'flashkmeans' has no attribute '{name}'")
         try:

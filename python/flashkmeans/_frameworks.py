@@ -29,6 +29,9 @@ class NumPy:
     def synchronize(self, like: Array) -> None:
         """Waits for `stream`."""
 
+    def refuse_capture(self) -> None:
+        """Raises if work on the GPU now goes into a CUDA graph."""
+
     def empty(self, like: Array, shape: tuple[int, ...], dtype: str) -> Array:
         return np.empty(shape, dtype)
 
@@ -70,6 +73,10 @@ class PyTorch(NumPy):
 
     def synchronize(self, like: Array) -> None:
         self._torch.cuda.current_stream(like.get_device()).synchronize()
+
+    def refuse_capture(self) -> None:
+        if self._torch.cuda.is_current_stream_capturing():
+            raise RuntimeError("this call waits for the GPU, so a CUDA graph cannot hold it; use flashkmeans.torch")
 
     def empty(self, like: Array, shape: tuple[int, ...], dtype: str) -> Array:
         return self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=like.device)

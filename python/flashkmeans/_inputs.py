@@ -175,6 +175,8 @@ def open_array(value: Any, role: Role) -> Data:
         operand = import_in_place(array, framework)
     if operand is None:
         raise TypeError(f"cannot read a {type(value).__name__} through DLPack")
+    if role == "rows" and operand.gpu >= 0:
+        framework.refuse_capture()
     return Data(operand, framework, array)
 
 

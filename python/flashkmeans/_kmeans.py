@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from flashkmeans import _core
 from flashkmeans._engines import Engine, make_room, release_idle_engines
@@ -24,6 +24,7 @@ from flashkmeans._options import (
     training_options,
     whole,
 )
+from flashkmeans._ranks import Ranks, across_ranks
 from flashkmeans._reading import NO_LIMITS, Limits, Reading, Unpack, warn
 from flashkmeans._results import MemoryPlan, OnProgress, Result, relay
 
@@ -33,6 +34,7 @@ _Value = TypeVar("_Value")
 _SEEDINGS = ("kmeans++", "k-means++", "random")
 
 
+@across_ranks
 def fit(
     x: Array,
     k: int | None = None,
@@ -56,6 +58,7 @@ def fit(
     row_offsets: Sequence[int] | Array = None,
     on_progress: OnProgress | None = None,
     device: Device = "auto",
+    process_group: Any = None,
     **reading: Unpack[Reading],
 ) -> Result:
     """Clusters rows, by default with the result of Lloyd's algorithm in float64.
@@ -85,23 +88,25 @@ def fit(
         row_offsets: B + 1 ascending row numbers that cut an N x D `x` into problems of different sizes.
         on_progress: Called with a `Progress`. Returning False raises `Cancelled`.
         device: "auto", "cpu", "cuda", "cuda:1", "cuda:0,1", "cuda:all", or a `Plan`.
+        process_group: A torch.distributed group whose ranks all make this call, each with its own rows.
         reading: The command's reading options: `dataset`, `columns`, `drop_columns` and so on.
     """
     seeding, model = split_init(init)
     data = open_rows(x, reading, model.names if model else (), device, row_offsets)
     problems = _problems(data, row_offsets)
     *rows, dims = data.operand.shape
+    all_rows = process_group.meet(rows[-1]) if process_group else rows[-1]
     start = data.companion(model.centroids) if model else None
     start_rows = start.shape[-2] if start else 0
     if k is None and start is None:
         raise ValueError("give k, or starting centroids as init")
     k = start_rows if k is None else whole("k", k)
-    if not 1 <= k <= rows[-1]:
-        raise ValueError(f"k is {k}, but must be from 1 to the number of rows, {rows[-1]}")
+    if not 1 <= k <= all_rows:
+        raise ValueError(f"k is {k}, but must be from 1 to the number of rows, {all_rows}")
     if metric is None and model and model.metric not in ("l2", None):
         warn([f'init was made with metric="{model.metric}"; this run uses "l2"'])
 
-    run = training_options(rows[-1], tol=tol, seed=seed, n_init=n_init, empty=empty, frozen=frozen, sample=sample)
+    run = training_options(all_rows, tol=tol, seed=seed, n_init=n_init, empty=empty, frozen=frozen, sample=sample)
     run |= method_options(method, epochs, max_iter)
     labels = bool(method == "lloyd" or relabel or run["max_iter"] or run["n_init"] > 1 or run["sample"])
     if not labels and (distances or group):
@@ -120,14 +125,15 @@ def fit(
         nearest=listed,
         **run,
     )
-    result = _run(device, data, None, settings, (*problems, k, dims), distances, group, listed, labels)
+    result = _run(device, data, None, settings, (*problems, k, dims), distances, group, listed, process_group, labels)
     if method == "minibatch" and epochs is None and row_offsets is None:
-        run["epochs"] = _core.default_epochs(min(run["sample"] or rows[-1], rows[-1]), dims, k)
+        run["epochs"] = _core.default_epochs(min(run["sample"] or all_rows, all_rows), dims, k)
     seeding = "file" if start_rows == k else seeding.replace("-", "")
     result._run.update(run, command="fit", init=seeding, start_rows=start_rows, weighted=weights is not None)
     return result
 
 
+@across_ranks
 def assign(
     x: Array,
     centroids: Array,
@@ -140,6 +146,7 @@ def assign(
     row_offsets: Sequence[int] | Array = None,
     on_progress: OnProgress | None = None,
     device: Device = "auto",
+    process_group: Any = None,
     **reading: Unpack[Reading],
 ) -> Result:
     """Labels each row with its nearest centroid. The options are as in `fit`.
@@ -160,7 +167,7 @@ def assign(
     settings = _core.make_settings(
         metric=chosen_metric, weights=data.weights(weights, tuple(rows)), on_progress=relay(on_progress), nearest=listed
     )
-    result = _run(device, data, given, settings, (*problems, k, dims), distances, group, listed)
+    result = _run(device, data, given, settings, (*problems, k, dims), distances, group, listed, process_group)
     result._run.update(command="assign", metric=chosen_metric, init="file", start_rows=k, weighted=weights is not None)
     return result
 
@@ -263,6 +270,7 @@ def _run(
     distances: bool,
     group: bool,
     nearest: int,
+    ranks: Ranks | None,
     labels: bool = True,
 ) -> Result:
     rows = tuple(data.operand.shape[:-1])
@@ -283,15 +291,23 @@ def _run(
         )
         if centroids is None:
             make_room(engine, data.operand, settings)
-        addresses = [0 if array is None else data.framework.address(array) for array in arrays + lists]
-        report = engine.run(data.operand, centroids, settings, data.stream(), addresses)
+        # An array of no rows may have no address, which would mean that it is not wanted.
+        address = data.framework.address
+        addresses = [0 if array is None else address(array) or address(arrays[0]) for array in arrays + lists]
+        stream = data.stream()
+        if ranks:
+            ranks.meet()
+        report = engine.run(data.operand, centroids, settings, stream, addresses, ranks)
         return Result(*arrays, report, nearest=lists[0], nearest_distances=lists[1])
 
-    if isinstance(device, Plan):
-        result = retry_if_memory_is_short(data, lambda: device._engine.use(work))
-    else:
-        name = device if isinstance(device, AutoDevice) else str(device)
-        result = retry_if_memory_is_short(data, lambda: _use_idle_engine(name, data, work))
+    def attempt() -> Result:
+        if isinstance(device, Plan):
+            return device._engine.use(work)
+        if device == "auto" and ranks and ranks.gpu is not None and data.operand.gpu < 0 and _core.gpus():
+            return _use_idle_engine(f"cuda:{ranks.gpu}", data, work)
+        return _use_idle_engine(device if isinstance(device, AutoDevice) else str(device), data, work)
+
+    result = attempt() if ranks else retry_if_memory_is_short(data, attempt)
     data.verify_unchanged()
     data.restore_skipped_rows(result)
     result._run.update(columns=data.names, shards=data.files.shards if data.files else ())

@@ -1,5 +1,5 @@
 # The entry points, and the two libraries that gather the objects of every part.
-flashkmeans_part(api devices.cpp plan.cpp version.cpp)
+flashkmeans_part(api devices.cpp plan.cpp queue.cpp self_check.cpp version.cpp)
 target_compile_definitions(flashkmeans_api PRIVATE FLASHKMEANS_VERSION="${PROJECT_VERSION}")
 flashkmeans_part(quantizers_and_c c_api.cpp quantizers.cpp)
 

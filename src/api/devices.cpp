@@ -76,4 +76,6 @@ std::vector<engine::BackendFactory> backends_for(const std::vector<int>& gpus, A
   return backends;
 }
 
+std::vector<std::string> take_notes() { return gpu::take_notes(); }
+
 }  // namespace flashkmeans::api

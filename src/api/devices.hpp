@@ -37,4 +37,7 @@ class DeviceChoice {
 
 std::vector<engine::BackendFactory> backends_for(const std::vector<int>& gpus, Allocator* allocator);
 
+/// What users should be told of the devices that have been used. Each note is given out once.
+std::vector<std::string> take_notes();
+
 }  // namespace flashkmeans::api

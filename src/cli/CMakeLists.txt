@@ -5,7 +5,7 @@ find_package(nlohmann_json 3.10 REQUIRED)
 add_subdirectory(../mpi ${PROJECT_BINARY_DIR}/src/mpi)
 
 add_library(flashkmeans_cli STATIC
-  checkpoints.cpp cluster.cpp completion.cpp console.cpp destinations.cpp exports.cpp flags.cpp generate.cpp
+  check_text.cpp checkpoints.cpp cluster.cpp completion.cpp console.cpp destinations.cpp exports.cpp flags.cpp generate.cpp
   host_budget.cpp info.cpp interrupts.cpp json.cpp parser.cpp placement.cpp problem.cpp program.cpp progress.cpp
   quantize/checkpoints.cpp quantize/command.cpp quantize/design.cpp quantize/exports.cpp quantize/summary.cpp
   ranks.cpp results.cpp shard_folders.cpp summary.cpp values.cpp)

@@ -89,6 +89,7 @@ struct Arguments {
   Exports exports;
   bool json = false;
   bool quiet = false;
+  bool check = false;
 
   io::Blobs blobs;
   QuantizerFlags quantizer;

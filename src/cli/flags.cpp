@@ -336,8 +336,14 @@ CommandSpec info(Arguments& a) {
           "info",
           "Show what files hold, the devices, and with -k the memory plan",
           Operands::optional_inputs,
-          {{"Output", {nearest(a), json(a)}}, clustering(a), reading_with_gaps(a), hardware(a), plan_tuning(a)},
-          {"flashkmeans info", "flashkmeans info data.h5 -k 4096 --device-memory 8G", "flashkmeans info result.h5"}};
+          {{"Output",
+            {toggle("--check", "Test every kernel of the devices, for a bug report", a.check), nearest(a), json(a)}},
+           clustering(a),
+           reading_with_gaps(a),
+           hardware(a),
+           plan_tuning(a)},
+          {"flashkmeans info --check", "flashkmeans info data.h5 -k 4096 --device-memory 8G",
+           "flashkmeans info result.h5"}};
 }
 
 CommandSpec generate(Arguments& a) {

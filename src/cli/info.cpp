@@ -1,3 +1,4 @@
+#include "cli/check_text.hpp"
 #include "cli/checkpoints.hpp"
 #include "cli/commands.hpp"
 #include "cli/json.hpp"
@@ -68,6 +69,7 @@ std::string survey_text(const Survey& survey) {
   }
   if (!survey.why_no_input.empty()) text += survey.why_no_input + "\n";
   text += devices_text(survey.machine);
+  if (!survey.checks.empty()) text += check_text(survey.checks);
   if (survey.plan)
     text += facts_text("Memory plan on " + describe_device(survey.plan->device), plan_facts(*survey.plan));
   return text;
@@ -102,6 +104,7 @@ void run_info(const Arguments& arguments, Console& console) {
 
   Survey survey;
   survey.machine = this_machine(true);
+  if (arguments.check) survey.checks = api::check_devices(arguments.resources.device);
 
   Arguments data = arguments;
   if (!wants_rows) data.inputs = survey_own_files(arguments.inputs, survey);
@@ -125,6 +128,8 @@ void run_info(const Arguments& arguments, Console& console) {
     }
   }
   console.answer(arguments.json ? survey_json(survey) : survey_text(survey));
+  if (!std::ranges::all_of(survey.checks, &api::DeviceCheck::passes))
+    throw Error(ErrorCode::device, "the check failed; please report all that it has printed");
 }
 
 }  // namespace flashkmeans::cli

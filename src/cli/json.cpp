@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "cli/check_text.hpp"
 #include "cli/quantize/summary.hpp"
 #include "cli/values.hpp"
 
@@ -99,6 +100,21 @@ Json to_json(const io::Contents& file) {
   return {{"path", file.path}, {"format", file.format}, {"bytes", file.bytes}, {"arrays", arrays}};
 }
 
+Json to_json(const api::DeviceCheck& check) {
+  Json object = {{"device", check.device}, {"passed", check.passes()}};
+  if (const auto& card = check.card) {
+    object.update({{"driver", cuda_version_text(card->driver)},
+                   {"runtime", cuda_version_text(card->runtime)},
+                   {"probe_seconds", card->probe_seconds}});
+    for (const gpu::ProbeFinding& finding : card->findings)
+      object["probe"].push_back(
+          {{"instruction", finding.instruction}, {"error", finding.error}, {"allowed", finding.allowed}});
+  }
+  for (const api::PathCheck& path : check.paths)
+    object["kernels"].push_back({{"name", path.path}, {"labels", path.labels}, {"faults", path.faults}});
+  return object;
+}
+
 template <class T>
 Json list_of(const std::vector<T>& items) {
   Json list = Json::array();
@@ -123,6 +139,7 @@ std::string survey_json(const Survey& survey) {
                  {"checkpoints", list_of(survey.checkpoints)},
                  {"quantizers", list_of(survey.quantizers)}};
   if (survey.machine.gpus.empty()) object["why_no_gpu"] = survey.machine.why_no_gpu;
+  if (!survey.checks.empty()) object["checks"] = list_of(survey.checks);
   if (!survey.why_no_input.empty()) object["why_no_rows"] = survey.why_no_input;
   if (survey.input != nullptr) {
     object["rows"] = survey.input->rows();

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "api/self_check.hpp"
 #include "cli/placement.hpp"
 #include "cli/summary.hpp"
 #include "flashkmeans/quantizers.hpp"
@@ -30,6 +31,7 @@ struct Survey {
   const io::Input* input = nullptr;
   std::string why_no_input;
   Machine machine;
+  std::vector<api::DeviceCheck> checks;
   std::optional<MemoryPlan> plan;
 };
 

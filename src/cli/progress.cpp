@@ -1,5 +1,6 @@
 #include "cli/progress.hpp"
 
+#include "api/devices.hpp"
 #include "cli/values.hpp"
 
 namespace flashkmeans::cli {
@@ -25,12 +26,21 @@ std::string rate_text(double rate) {
   return fixed_text(rate, 0);
 }
 
+/// Through a console of its own, since even a rank that is otherwise silent must tell of its GPU.
+void warn_of_notes(const Console& console) {
+  for (const std::string& note : api::take_notes()) {
+    console.clear_status();
+    Console().warn(note);
+  }
+}
+
 }  // namespace
 
 ProgressDisplay::ProgressDisplay(const Console& console, int64_t row_bytes, int ranks)
     : console_(console), row_bytes_(row_bytes), ranks_(ranks) {}
 
 void ProgressDisplay::show(const Progress& progress, const Options& options) {
+  warn_of_notes(console_);
   if (console_.voice() != Console::Voice::normal) return;
   const bool in_a_run = progress.phase != Phase::checking && progress.phase != Phase::labelling;
   const std::string run =
@@ -55,6 +65,7 @@ void ProgressDisplay::show(const Progress& progress, const Options& options) {
 }
 
 void ProgressDisplay::show(const std::string& activity, int64_t rows_done, int64_t rows_total) {
+  warn_of_notes(console_);
   show({.activity = activity, .label = activity, .rows_done = rows_done, .rows_total = rows_total});
 }
 

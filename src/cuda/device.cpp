@@ -80,6 +80,21 @@ void CudaDevice::leave() noexcept {
   entered_.reset();
 }
 
+void CudaDevice::on_stream(cudaStream_t caller_stream, const std::function<void()>& work) {
+  const CurrentGpu current(index_);
+  check(current.status(), "selecting the GPU");
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(caller_stream, &capture), "joining the caller's stream");
+  const auto give_back = [](CudaDevice* device) {
+    device->borrowed_.reset();
+    device->captures_ = false;
+  };
+  const std::unique_ptr<CudaDevice, decltype(give_back)> loan(this);
+  borrowed_ = caller_stream;
+  captures_ = capture != cudaStreamCaptureStatusNone;
+  work();
+}
+
 void* CudaDevice::allocate(size_t bytes, Space space) {
   const CurrentGpu current(index_);
   void* memory = nullptr;

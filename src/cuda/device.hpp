@@ -3,8 +3,10 @@
 #include <cuda_runtime_api.h>
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <type_traits>
 #include <vector>
@@ -33,8 +35,11 @@ class CudaDevice final : public engine::Device {
   [[nodiscard]] int compute_capability() const { return compute_capability_; }
   [[nodiscard]] const Card& card() const { return card_; }
   [[nodiscard]] kernels::Launch launch() const {
-    return {stream(engine::Lane::compute), card_.multiprocessors, card_.hopper, card_.shared_bytes};
+    return {stream(engine::Lane::compute), card_.multiprocessors, card_.hopper && !captures_, card_.shared_bytes};
   }
+  void forgo_tensor_cores() { card_.tensor_cores = false; }
+  /// In place of `enter` and `leave`: all lanes are the caller's stream, and nothing waits.
+  void on_stream(cudaStream_t caller_stream, const std::function<void()>& work);
 
   [[nodiscard]] std::string name() const override;
   [[nodiscard]] std::string identity() const override { return identity_; }
@@ -58,7 +63,9 @@ class CudaDevice final : public engine::Device {
  private:
   using Event = Owned<cudaEvent_t, &cudaEventDestroy>;
 
-  [[nodiscard]] cudaStream_t stream(engine::Lane lane) const { return streams_.at(static_cast<size_t>(lane)).get(); }
+  [[nodiscard]] cudaStream_t stream(engine::Lane lane) const {
+    return borrowed_.value_or(streams_.at(static_cast<size_t>(lane)).get());
+  }
   [[nodiscard]] Event new_event() const;
   cudaEvent_t event_for(engine::EventId event);
 
@@ -71,6 +78,8 @@ class CudaDevice final : public engine::Device {
   int compute_capability_;
   Card card_;
   std::array<Owned<cudaStream_t, &cudaStreamDestroy>, 3> streams_;
+  std::optional<cudaStream_t> borrowed_;
+  bool captures_ = false;  ///< The borrowed stream goes into a graph, whose kernels start one after the other.
   Event entry_;
   std::mutex events_mutex_;
   std::vector<Event> events_;

@@ -33,6 +33,7 @@ class CudaMiniBatchOps final : public engine::MiniBatchOps {
 
  private:
   [[nodiscard]] kernels::CodeProduct product_for(Kernel kernel) const {
+    if (!device_.card().tensor_cores) return kernels::CodeProduct::plain;
     if (kernel == Kernel::mma_k8 || device_.compute_capability() < 80) return kernels::CodeProduct::mma_unstaged;
     return kernel != Kernel::mma && device_.card().hopper ? kernels::CodeProduct::wgmma : kernels::CodeProduct::mma;
   }

@@ -1,5 +1,6 @@
 #include "cuda/ops.hpp"
 
+#include "assign/filter_plain.hpp"
 #include "base/arena.hpp"
 #include "base/trace.hpp"
 #include "common/elementwise.hpp"
@@ -177,6 +178,7 @@ class ModelSteps {
       case Filter::wide: return kernels::filter_wide(launch_, args);
       case Filter::mma_narrow: return kernels::filter_mma_narrow(launch_, args, half_steps);
       case Filter::mma_wide: return kernels::filter_mma_wide(launch_, args, half_steps);
+      case Filter::plain: return kernels::filter_plain(launch_, args);
     }
   }
 

@@ -23,7 +23,7 @@ class CudaQuantizerOps final : public engine::QuantizerOps {
   }
 
   [[nodiscard]] size_t greedy_scratch(const quantize::Codebooks& books) const override {
-    return kernels::greedy_search_scratch(books);
+    return device_.card().tensor_cores ? kernels::greedy_search_scratch(books) : 0;
   }
 
   void prepare(const quantize::GreedySearch& search) override {

@@ -8,8 +8,6 @@
 namespace flashkmeans::gpu {
 namespace {
 
-/// Error of one 16-deep step in units of 2^-23; docs/bound.md has the models that these come from.
-constexpr float kHopperUnits = 6;
 /// Multiply-adds of one assignment above which a few more launches do not matter.
 constexpr double kLargeWork = 1e10;
 constexpr double kSkippingWork = 1e11;
@@ -34,6 +32,7 @@ Filter choose_filter(const engine::Shape& shape, const Card& card) {
     throw Error(ErrorCode::invalid_argument,
                 "the wgmma kernel needs a Hopper GPU (compute capability 9.0) and a build for sm_90a");
   }
+  if (!card.tensor_cores) return Filter::plain;
   if (tuning.kernel == Kernel::automatic && tuning.skipping != Switch::on && tuning.centroid_splits <= 1 &&
       shape.nearest == 0 && shape.search != Switch::on && shape.dims <= kernels::kFewGroupDims &&
       few_tiles(shape) <= kernels::kFewGroups && few_tiles(shape) * few_depth(shape) <= kernels::kFewGroupDims) {
@@ -50,7 +49,7 @@ int32_t search_depth(const engine::Shape& shape, Filter filter) {
   constexpr int32_t kMostDims = 4096;  // The bound on the projection's rounding assumes it.
   // A plan with smaller blocks is short of memory, and is spared the search's.
   constexpr int32_t kFewestRows = 1 << 14;
-  if (shape.search == Switch::off || shape.problems > 1 || shape.dims > kMostDims) return 0;
+  if (shape.search == Switch::off || shape.problems > 1 || shape.dims > kMostDims || filter == Filter::plain) return 0;
   if (!search_may_pay(shape)) return shape.search == Switch::on ? kSearchDepths.back() : 0;
   if (shape.search == Switch::automatic && (filter == Filter::few || shape.block_rows < kFewestRows)) return 0;
   int32_t most = kSearchDepths.front();
@@ -82,7 +81,7 @@ Tiling choose_tiling(const engine::Shape& shape, const Card& card) {
                      tiling.filter == Filter::few ? few_depth(shape) : round_up(shape.dims, 32), false};
     tiling.tile_rows = kernels::kMmaRows;
   }
-  tiling.has_allowances = shape.dims > kUngradedDims && shape.nearest == 0;
+  tiling.has_allowances = shape.dims > kUngradedDims && shape.nearest == 0 && tiling.filter != Filter::plain;
   tiling.problem_tiles =
       tiling.filter == Filter::few ? few_tiles(shape) : ceil_div(shape.clusters, tiling.format.centroids);
   // A thread can name two groups in each split, so there should seldom be three of a row's nearest centroids.

@@ -10,9 +10,13 @@ struct Card {
   bool hopper = false;  ///< Of compute capability 9.0, and the program has its kernels.
   int multiprocessors = 0;
   int shared_bytes = 0;
+  bool tensor_cores = true;  ///< Whether they may be used.
 };
 
-enum class Filter { few, narrow, wide, mma_narrow, mma_wide };
+/// Error of one 16-deep step of `wgmma` in units of 2^-23; docs/bound.md has the model that this comes from.
+constexpr float kHopperUnits = 6;
+
+enum class Filter { few, narrow, wide, mma_narrow, mma_wide, plain };
 
 struct Tiling {
   Filter filter = Filter::narrow;

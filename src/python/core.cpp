@@ -16,9 +16,12 @@
 #include <string_view>
 #include <utility>
 
+#include "api/queue.hpp"
 #include "flashkmeans/kmeans.hpp"
 #include "flashkmeans/quantizers.hpp"
+#include "python/notes.hpp"
 #include "python/operand.hpp"
+#include "python/ranks.hpp"
 #include "python/report.hpp"
 #include "python/signals.hpp"
 
@@ -47,6 +50,8 @@ Switch choose_switch(std::string_view option, std::string_view given) {
   return choose<Switch>(option, given, {"auto", "on", "off"});
 }
 
+Metric choose_metric(std::string_view given) { return choose<Metric>("metric", given, {"l2", "cosine", "dot"}); }
+
 Resources make_resources(std::string device, int64_t device_memory, int64_t host_memory, int threads,
                          std::string_view kernel, std::string_view skipping, bool changed_rows_only, bool overlap,
                          int64_t block_rows, int centroid_splits) {
@@ -69,6 +74,7 @@ class ProgressRelay {
   explicit ProgressRelay(nb::handle callback) : callback_(callback) {}
 
   bool operator()(const Progress& progress) {
+    warn_of_notes();
     if (callback_.is_none()) {
       check_signals_();
       return true;
@@ -107,7 +113,7 @@ Settings make_settings(int64_t clusters, std::string_view init, const nb::object
                       .tol = tol,
                       .seed = seed,
                       .n_init = n_init,
-                      .metric = choose<Metric>("metric", metric, {"l2", "cosine", "dot"}),
+                      .metric = choose_metric(metric),
                       .empty = choose<EmptyClusters>("empty", empty, {"farthest", "keep"}),
                       .weights = rows_of(weights),
                       .sample = sample,
@@ -125,6 +131,8 @@ class Engine {
  public:
   Engine(Resources resources, std::string_view search)
       : resources_(std::move(resources)), search_(choose_switch("search", search)) {
+    resources_.communicator = &ranks_;
+    resources_.rows_are_local = true;
     plan();
   }
   Engine(const Engine&) = delete;
@@ -133,7 +141,8 @@ class Engine {
 
   /// Assigns if there are centroids, and fits otherwise. `addresses` are in the order of `Outputs`, then of `Nearest`.
   nb::tuple run(const Operand& x, const Operand* centroids, const Settings& settings, uintptr_t stream,
-                const std::array<uintptr_t, 8>& addresses) {
+                const std::array<uintptr_t, 8>& addresses, nb::handle ranks) {
+    ranks_.join(ranks);
     const Outputs outputs{.location = x.rows.view.location,
                           .centroids = pointer<double>(addresses[0]),
                           .counts = pointer<int64_t>(addresses[1]),
@@ -161,6 +170,7 @@ class Engine {
   }
 
   nb::tuple memory_plan(const Operand& x, const Settings& settings) {
+    ranks_.join(nb::none());
     plan().set_nearest({.count = settings.nearest});
     return describe(settings.minibatch ? plan().minibatch_memory_plan(x.rows, settings.options, *settings.minibatch)
                                        : plan().memory_plan(x.rows, settings.options));
@@ -182,6 +192,7 @@ class Engine {
     return *plan_;
   }
 
+  RankRelay ranks_;
   Resources resources_;
   Switch search_;
   Plan* plan_ = nullptr;
@@ -245,13 +256,36 @@ void bind_quantizer(nb::module_& module) {
   module.def("make_quantizer", &make_quantizer);
 }
 
-PyObject* python_type(ErrorCode code, PyObject* cancelled) {
+void bind_queue(nb::module_& module) {
+  nb::class_<engine::QueuedCall>(module, "QueuedCall").def("workspace_bytes", &engine::QueuedCall::workspace_bytes);
+  nb::class_<api::Queue>(module, "Queue")
+      .def(nb::init<int, int>())
+      .def(
+          "prepare",
+          [](const api::Queue& self, const Operand& x, const Operand& centroids, std::string_view metric,
+             std::optional<int> iterations) {
+            warn_of_notes();
+            return self.prepare({x.rows.view, centroids.rows.view, choose_metric(metric), iterations});
+          },
+          "x"_a, "centroids"_a, "metric"_a, "iterations"_a.none())
+      .def(
+          "enqueue",
+          [](api::Queue& self, const engine::QueuedCall& call, uintptr_t stream, uintptr_t workspace, uintptr_t labels,
+             uintptr_t centroids) {
+            self.enqueue(call, pointer(stream), pointer(workspace), pointer<int32_t>(labels),
+                         pointer<double>(centroids));
+          },
+          nb::call_guard<nb::gil_scoped_release>());
+}
+
+PyObject* python_type(ErrorCode code, nb::handle module) {
   switch (code) {
     case ErrorCode::invalid_argument:
     case ErrorCode::invalid_data: return PyExc_ValueError;
     case ErrorCode::io: return PyExc_OSError;
     case ErrorCode::out_of_memory: return PyExc_MemoryError;
-    case ErrorCode::cancelled: return cancelled;
+    case ErrorCode::cancelled: return nb::getattr(module, "Cancelled").ptr();
+    case ErrorCode::peer_failed: return nb::getattr(module, "PeerFailed").ptr();
     default: return PyExc_RuntimeError;
   }
 }
@@ -260,16 +294,18 @@ void bind_errors(nb::module_& module) {
   PyObject* cancelled = PyErr_NewExceptionWithDoc("flashkmeans.Cancelled", "The progress callback returned False.",
                                                   PyExc_RuntimeError, nullptr);
   module.attr("Cancelled") = nb::handle(cancelled);
+  module.attr("PeerFailed") =
+      nb::steal(PyErr_NewException("flashkmeans._core.PeerFailed", PyExc_RuntimeError, nullptr));
   nb::register_exception_translator(
-      [](const std::exception_ptr& thrown, void* cancelled_type) {
+      [](const std::exception_ptr& thrown, void* owner) {
         try {
           std::rethrow_exception(thrown);
         } catch (const Error& error) {
           // Unlike PyErr_SetString, this survives a file name that is not UTF-8.
-          PyErr_Format(python_type(error.code(), static_cast<PyObject*>(cancelled_type)), "%s", error.what());
+          PyErr_Format(python_type(error.code(), static_cast<PyObject*>(owner)), "%s", error.what());
         }
       },
-      cancelled);
+      module.inc_ref().ptr());
 }
 
 nb::list gpus() {
@@ -285,6 +321,7 @@ void bind(nb::module_& module) {
   bind_errors(module);
   bind_operands(module);
   bind_quantizer(module);
+  bind_queue(module);
   module.def("version", &version);
   module.def("default_epochs", &default_epochs);
   module.def("gpus", &gpus);
@@ -305,7 +342,8 @@ void bind(nb::module_& module) {
 
   nb::class_<Engine>(module, "Engine")
       .def(nb::init<Resources, std::string_view>())
-      .def("run", &Engine::run, "x"_a, "centroids"_a.none(), "settings"_a, "stream"_a, "addresses"_a)
+      .def("run", &Engine::run, "x"_a, "centroids"_a.none(), "settings"_a, "stream"_a, "addresses"_a,
+           "ranks"_a = nb::none())
       .def("memory_plan", &Engine::memory_plan)
       .def("release", &Engine::release);
 }

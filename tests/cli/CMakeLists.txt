@@ -17,7 +17,7 @@ if(TARGET flashkmeans_mpi)
 endif()
 
 find_package(Python REQUIRED COMPONENTS Interpreter)
-foreach(topic usage results replacing budgets columns minibatch nearest quantize report long_runs ranks)
+foreach(topic usage check results replacing budgets columns minibatch nearest quantize report long_runs ranks)
   add_test(NAME cli.${topic}
     COMMAND ${Python_EXECUTABLE} -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/test_${topic}.py)
   set_tests_properties(cli.${topic} PROPERTIES ENVIRONMENT FLASHKMEANS_PROGRAM=${PROJECT_BINARY_DIR}/flashkmeans)

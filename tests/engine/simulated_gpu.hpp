@@ -33,6 +33,8 @@ class SimulatedGpu {
   engine::BackendFactory factory();
   /// Says that the test's own memory is on the device, or pinned.
   void lend(const void* memory, size_t bytes, engine::Space space = engine::Space::device);
+  /// Puts the test's own work on the compute lane.
+  void defer(std::function<void()> work) { enqueue(engine::Lane::compute, {std::move(work)}); }
 
   std::string uuid;
   bool integrated = false;

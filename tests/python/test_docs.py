@@ -12,7 +12,9 @@ def examples(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize(("page", "needs"), [("python.md", "flashkmeans._files"), ("quantizers.md", "faiss")])
+@pytest.mark.parametrize(
+    ("page", "needs"), [("python.md", "flashkmeans._files"), ("quantizers.md", "faiss"), ("torch.md", "torch")]
+)
 def test_examples_run(page, needs, tmp_path, monkeypatch):
     pytest.importorskip(needs)
     monkeypatch.chdir(tmp_path)
