@@ -1,5 +1,8 @@
 """Arrays of every framework, on the CPU and on a GPU, against NumPy on the CPU."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from same import assert_same
@@ -143,3 +146,10 @@ def test_device_memory_is_kept_between_calls_until_it_is_released(cuda_torch):
     assert free_after_fit() == warm
     flashkmeans.release_memory()
     assert torch.cuda.mem_get_info()[0] > warm
+
+
+def test_a_gpu_without_its_tensor_cores_warns_once(cuda_torch, monkeypatch):
+    monkeypatch.setenv("FLASHKMEANS_TENSOR_CORES", "off")
+    script = "import flashkmeans\nfor _ in range(2): assert flashkmeans.fit([[0], [1]], 2, device='cuda').inertia == 0"
+    done = subprocess.run([sys.executable, "-Walways", "-c", script], capture_output=True, text=True, check=True)
+    assert done.stderr.count("RuntimeWarning: cuda:0 runs without its tensor cores") == 1
