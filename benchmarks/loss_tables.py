@@ -5,7 +5,7 @@ from statistics import geometric_mean
 from .loss import LLOYD, MINIBATCH
 from .results import Record
 from .shapes import Shape
-from .tables import figure, is_ok, markdown, of_study, times, why_not, yes
+from .tables import figure, is_ok, markdown, of_study, place_of, times, why_not, yes
 
 
 def seconds_to_bar(record: Record, name: str) -> float | None:
@@ -44,11 +44,9 @@ def to_the_bar(records: list[Record]) -> str:
         cells = [_time_cell(record, name) for name in names]
         rows.append([f"`{shape.name}`", shape.size, f"{shape.clusters:,}", *cells, times(_lead(record))])
     table = markdown(["Case", "Rows x dimensions", "Clusters", *names, "Lead over the best peer"], rows)
-    machine = records[0]["machine"]
-    place = f"one {machine['gpu']}" if machine["gpu"] else f"{machine['cores']} cores"
     leads = [lead for record in records if is_ok(record) and (lead := _lead(record))]
     mean = f" The geometric mean of the leads is {times(geometric_mean(leads))}." if len(leads) > 1 else ""
-    return f"{table}\n\nSeconds to the held-out loss of 25 Lloyd iterations, on {place}.{mean}"
+    return f"{table}\n\nSeconds to the held-out loss of 25 Lloyd iterations, on {place_of(records)}.{mean}"
 
 
 def by_default(records: list[Record]) -> str:
@@ -82,7 +80,8 @@ def large_runs(records: list[Record]) -> str:
         "Loss over the bar",
         "Labels right",
     ]
-    return markdown(header, ([f"`{r['name']}`", *(cells(r) if is_ok(r) else [why_not(r)])] for r in records))
+    table = markdown(header, ([f"`{r['name']}`", *(cells(r) if is_ok(r) else [why_not(r)])] for r in records))
+    return f"{table}\n\nOn {place_of(records)}."
 
 
 def by_study(records: list[Record]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from .results import Record
 from .search import CASES, LIST_LENGTHS
 from .shapes import Shape
-from .tables import Cells, figure, is_ok, markdown, ms, of_study, times, why_not, yes
+from .tables import Cells, figure, is_ok, markdown, ms, of_study, place_of, times, why_not, yes
 
 _PLACES = {shape.name: place for place, shape in enumerate(CASES)}
 
@@ -32,9 +32,9 @@ def _table(records: list[Record], header: Cells, cells: Callable[[Record], Cells
 
     rows = [row(record) for record in sorted(records, key=lambda record: _PLACES.get(record["name"], len(_PLACES)))]
     table = markdown(["Case", "Rows x dimensions", "Clusters", *header, "Labels right"], rows)
-    machine = records[0]["machine"]
-    place = f"one {machine['gpu']}" if machine["gpu"] else f"{machine['cores']} cores"
-    return f"{table}\n\n{note}, on {place}." + (" †: a plan's first call, too slow to repeat." if "†" in table else "")
+    return f"{table}\n\n{note}, on {place_of(records)}." + (
+        " †: a plan's first call, too slow to repeat." if "†" in table else ""
+    )
 
 
 def assignments(records: list[Record]) -> str:

@@ -187,6 +187,11 @@ def versions(records: list[Record]) -> str:
     return "\n".join([*(f"- {machine}, on {day}." for machine, day in machines), f"- Versions: {', '.join(measured)}."])
 
 
+def place_of(records: list[Record]) -> str:
+    machines = (record["machine"] for record in records)
+    return " and ".join({f"one {m['gpu']}" if m["gpu"] else f"{m['cores']} cores": None for m in machines})
+
+
 def describe_machine(record: Record) -> str:
     machine = record["machine"]
     return f"{machine['gpu']} with " * bool(machine["gpu"]) + f"{machine['cores']} cores of {machine['cpu']}"
@@ -251,7 +256,8 @@ def sweep(records: list[Record]) -> str:
     header = ["Shape", "Rule, ms", "Best, ms", "Rule / best", "Best kernel, splits", "mma, ms", "mma_k8, ms"]
     table = _table([*header, "Same labels"], _sweep_cells)(records)
     ratios = [r["rule_seconds"] / r["best_seconds"] for r in records if is_ok(r)]
-    return table + (f"\n\nThe geometric mean of rule / best is {geometric_mean(ratios):.3f}." if ratios else "")
+    mean = f" The geometric mean of rule / best is {geometric_mean(ratios):.3f}." if ratios else ""
+    return f"{table}\n\nOn {place_of(records)}.{mean}"
 
 
 def ablation(records: list[Record], kernels: list[Record]) -> str:
