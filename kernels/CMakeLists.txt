@@ -2,6 +2,7 @@ flashkmeans_part(kernels
   assign/filter_few.cu assign/filter_mma_narrow.cu assign/filter_mma_wide.cu assign/filter_narrow.cu
   assign/filter_plain.cu assign/filter_wide.cu
   assign/measure.cu assign/nearest.cu assign/screen.cu assign/settle.cu assign/skip_plan.cu
+  balance/steps.cu
   common/elementwise.cu
   minibatch/search.cu minibatch/sort_pairs.cu minibatch/steps.cu
   prepare/centroids.cu prepare/copy_rows.cu prepare/frames.cu prepare/allowances.cu prepare/rows.cu prepare/validity.cu

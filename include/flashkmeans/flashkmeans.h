@@ -87,12 +87,20 @@ typedef struct flashkmeans_options {
   /* Called on the calling thread. Anything but 0 ends the call with FLASHKMEANS_CANCELLED. */
   int (*on_progress)(void* context, const flashkmeans_progress* progress);
   void* context;
+
+  /* A size limit: the most rows in a cluster, or that as a multiple of the mean, from 1 up. Give at most one. */
+  int64_t max_size;
+  double balance;
+  /* For flashkmeans_assign: labels by the least distance plus price. In host memory, one for each cluster, once or for
+   * each problem. */
+  const double* prices;
+  int64_t price_count;
 } flashkmeans_options;
 
 /* Mini-batch training. It takes the place of the options' `init` and `max_iter`. */
 typedef struct flashkmeans_minibatch {
   size_t struct_size;
-  double epochs;    /* 0: flashkmeans_default_epochs. */
+  double epochs;    /* 0: flashkmeans_default_epochs; under a size limit four times that, up to 25. */
   int64_t max_iter; /* Lloyd iterations afterwards. */
 } flashkmeans_minibatch;
 
@@ -120,6 +128,8 @@ typedef struct flashkmeans_outputs {
   double* nearest_distances;
   /* Takes the lists of `count` rows in host memory, with `context`, and returns 0. */
   int (*write_nearest)(void* context, int64_t first, int64_t count, const int32_t* nearest, const double* distances);
+
+  double* prices; /* Under a size limit, one for each cluster. */
 } flashkmeans_outputs;
 
 /* The caller's own device memory, aligned to 256 bytes. `allocate` returns null when memory is short. */
@@ -189,6 +199,7 @@ typedef struct flashkmeans_quantizer_training {
   const flashkmeans_minibatch* minibatch; /* Null: Lloyd's algorithm. */
   int32_t rotate;                         /* Learns an orthogonal rotation first (OPQ). */
   int32_t refine;                         /* Rounds of encoding the rows, then refitting all codebooks together. */
+  double balance;                         /* A size limit for each codebook's codes. 0: none. */
 } flashkmeans_quantizer_training;
 
 /* Each may be null. `codes` and `labels` are in the kind of memory that holds the rows, and the rest in host memory. */
@@ -294,6 +305,10 @@ FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_get_rotation(const flas
                                                                       const double** values, size_t* count);
 FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_set_rotation(flashkmeans_quantizer* quantizer,
                                                                       const double* values, size_t count);
+/* Training sets these. A call then gives a code to at most `balance` times the mean share of its rows, or of `rows` if
+ * those are more. A balance of 0 lifts the limit. */
+FLASHKMEANS_API flashkmeans_status flashkmeans_quantizer_set_balance(flashkmeans_quantizer* quantizer, double balance,
+                                                                     int64_t rows);
 
 #ifdef __cplusplus
 }

@@ -121,6 +121,19 @@ struct Nearest {
   NearestSink* sink = nullptr;
 };
 
+/// The most rows that a cluster may have. Give one of the two.
+struct SizeLimit {
+  int64_t max_size = 0;
+  double balance = 0;  ///< From 1 up: the limit is this many times the mean size, rounded up.
+  Location location = Location::host;
+  /// If not null, receives a price for each cluster, problem after problem. Nearly every row's label has the least
+  /// distance plus price.
+  double* prices = nullptr;
+};
+
+/// Training under a size limit is longer.
+FLASHKMEANS_API double default_epochs(int64_t rows, int64_t dims, int64_t clusters, const SizeLimit& limit);
+
 struct Summary {
   double inertia = 0;
   int iterations = 0;
@@ -183,6 +196,12 @@ class FLASHKMEANS_API Plan {
   void set_nearest(const Nearest& nearest);
   /// Whether a lower bound rules out centroids before they are scored. Like `Tuning`, it changes no result.
   void set_search(Switch search);
+  /// Holds for all later calls, until it is set again; `{}` is no limit. Labels then have an inertia within 1% of the
+  /// least that the limit allows. It takes no weights, and a fit needs `Options::relabel`.
+  void set_size_limit(const SizeLimit& limit);
+  /// From now on `assign` labels by the least distance plus price, with no limit. Give one for each cluster, once or
+  /// for each problem; they are copied. Empty: by distance alone.
+  void set_prices(std::span<const double> prices);
 
  private:
   struct State;

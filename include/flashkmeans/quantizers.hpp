@@ -46,6 +46,8 @@ struct QuantizerTraining {
   std::optional<MiniBatch> minibatch = {};  ///< Makes each codebook with `fit_minibatch`.
   bool rotate = false;                      ///< Learns an orthogonal rotation first (OPQ). For a product quantizer.
   int refine = 0;                           ///< Rounds of encoding the rows, then refitting all codebooks together.
+  double balance =
+      0;  ///< From 1 up: a size limit for each codebook's codes, as in `SizeLimit`. Without beam or refine.
 
   /// Says what the `Progress` that follows is about. `index` counts from 0.
   std::function<void(QuantizerStep step, int index, int count)> on_step = {};
@@ -53,6 +55,13 @@ struct QuantizerTraining {
   /// ends.
   std::function<void(const QuantizerCheckpoint&)> on_checkpoint = {};
   const QuantizerCheckpoint* resume = nullptr;
+};
+
+/// A call gives a code to at most `ratio` times the mean share of its rows, or of `rows` if those are more. So the
+/// training rows keep their limit, and a few new rows get their nearest codes.
+struct CodeBalance {
+  double ratio = 0;  ///< 0: no limit.
+  int64_t rows = 0;
 };
 
 struct QuantizerStats {
@@ -122,6 +131,9 @@ class FLASHKMEANS_API Quantizer {
   /// dims x dims, or empty. The codebooks cover a row, less its coarse centroid, times this matrix.
   [[nodiscard]] std::span<const double> rotation() const;
   void set_rotation(std::span<const double> rotation);
+  /// Training sets it. With a communicator and `rows_are_local` it holds for all ranks' rows, so all must encode.
+  [[nodiscard]] CodeBalance balance() const;
+  void set_balance(const CodeBalance& balance);
 
   void set_stream(void* stream);
 

@@ -128,6 +128,23 @@ def open_model(value: Any) -> Model:
     return Model(open_array(value, "centroids"))
 
 
+def given_prices(prices: Array, centroids: Any, shapes: Sequence[tuple[int, ...]]) -> list[float]:
+    """True stands for those that come with the centroids. Empty if there are to be none."""
+    if prices is None or prices is False:
+        return []
+    if prices is True:
+        prices = centroids.prices if isinstance(centroids, Result) else None
+        if (paths := _paths(centroids)) and readers().kind_of(os.fsencode(paths[0])) == "result":
+            prices = np.frombuffer(readers().read_prices(os.fsencode(paths[0])))
+        if prices is None or len(prices) == 0:
+            raise ValueError("prices=True needs centroids that are a result with max_size or balance")
+    array, framework = adopt(prices)
+    if tuple(array.shape) not in shapes:
+        raise ValueError(f"prices must have one value for each cluster, shape {shapes[0]}, not {tuple(array.shape)}")
+    values: list[float] = framework.to_numpy(framework.dense_copy(array, "float64")).ravel().tolist()
+    return values
+
+
 def open_data(
     value: Any,
     reading: Reading | None = None,

@@ -10,12 +10,13 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 from flashkmeans import _core
 from flashkmeans._engines import Engine, make_room, release_idle_engines
 from flashkmeans._frameworks import Array, adopt
-from flashkmeans._inputs import Data, Model, open_data, open_model
+from flashkmeans._inputs import Data, Model, given_prices, open_data, open_model
 from flashkmeans._options import (
     Empty,
     Method,
     Metric,
     Tuning,
+    limit_options,
     make_resources,
     method_options,
     nearest_count,
@@ -51,6 +52,8 @@ def fit(
     empty: Empty = "farthest",
     frozen: int = 0,
     sample: float | str | None = None,
+    max_size: int | None = None,
+    balance: float | None = None,
     relabel: bool = True,
     distances: bool = False,
     nearest: int | None = None,
@@ -79,6 +82,9 @@ def fit(
         empty: Whether empty clusters take the farthest rows or stay where they are.
         frozen: This many leading centroids of `init` never move.
         sample: Train on this many seeded rows, or on a share such as "10%", then label all.
+        max_size: The most rows that a cluster may have. The inertia is within 1% of the least that this allows for
+            the centroids, and the result has `prices`. It needs `relabel`, and takes no weights.
+        balance: The same limit as a multiple of the mean size, such as 1.05.
         relabel: False saves the last pass: labels then date from before the centroids' last move. After
             "minibatch" alone there are then no labels or counts, and the inertia is an estimate.
         distances: Also return each row's squared distance.
@@ -107,7 +113,8 @@ def fit(
         warn([f'init was made with metric="{model.metric}"; this run uses "l2"'])
 
     run = training_options(all_rows, tol=tol, seed=seed, n_init=n_init, empty=empty, frozen=frozen, sample=sample)
-    run |= method_options(method, epochs, max_iter)
+    limit = limit_options(max_size, balance)
+    run |= method_options(method, epochs, max_iter) | limit
     labels = bool(method == "lloyd" or relabel or run["max_iter"] or run["n_init"] > 1 or run["sample"])
     if not labels and (distances or group):
         raise ValueError('distances and group need labels, which method="minibatch" lacks with relabel=False')
@@ -125,9 +132,10 @@ def fit(
         nearest=listed,
         **run,
     )
-    result = _run(device, data, None, settings, (*problems, k, dims), distances, group, listed, process_group, labels)
+    shape = (*problems, k, dims)
+    result = _run(device, data, None, settings, shape, distances, group, listed, bool(limit), process_group, labels)
     if method == "minibatch" and epochs is None and row_offsets is None:
-        run["epochs"] = _core.default_epochs(min(run["sample"] or all_rows, all_rows), dims, k)
+        run["epochs"] = _core.default_epochs(min(run["sample"] or all_rows, all_rows), dims, k, **limit)
     seeding = "file" if start_rows == k else seeding.replace("-", "")
     result._run.update(run, command="fit", init=seeding, start_rows=start_rows, weighted=weights is not None)
     return result
@@ -140,6 +148,9 @@ def assign(
     *,
     metric: Metric | None = None,
     weights: Array = None,
+    max_size: int | None = None,
+    balance: float | None = None,
+    prices: bool | Array = None,
     distances: bool = False,
     nearest: int | None = None,
     group: bool = False,
@@ -153,6 +164,9 @@ def assign(
 
     `centroids` is K x D, B x K x D, a path or a `Result`. A result, also in a file, gives the default `metric`, and
     named columns are matched to its own.
+
+    With `prices`, a row's label has the least distance plus price. Give one for each cluster, or True for those of a
+    result that had a size limit.
     """
     model = open_model(centroids)
     if metric is None and model.metric is None:
@@ -164,10 +178,19 @@ def assign(
     chosen_metric = str(metric or model.metric)
     k = given.shape[-2]
     listed = nearest_count(nearest, k)
+    limit = limit_options(max_size, balance)
+    charged = given_prices(prices, centroids, [(k,), (*problems, k)])
     settings = _core.make_settings(
-        metric=chosen_metric, weights=data.weights(weights, tuple(rows)), on_progress=relay(on_progress), nearest=listed
+        metric=chosen_metric,
+        weights=data.weights(weights, tuple(rows)),
+        on_progress=relay(on_progress),
+        nearest=listed,
+        prices=charged,
+        **limit,
     )
-    result = _run(device, data, given, settings, (*problems, k, dims), distances, group, listed, process_group)
+    shape = (*problems, k, dims)
+    result = _run(device, data, given, settings, shape, distances, group, listed, bool(limit), process_group)
+    result._run.update(limit, by_prices=bool(charged))
     result._run.update(command="assign", metric=chosen_metric, init="file", start_rows=k, weighted=weights is not None)
     return result
 
@@ -218,12 +241,15 @@ class Plan:
         method: Method = "lloyd",
         epochs: float | None = None,
         nearest: int | None = None,
+        max_size: int | None = None,
+        balance: float | None = None,
         **reading: Unpack[Reading],
     ) -> MemoryPlan:
         """Where `fit` would keep the rows. It clusters none of them."""
         data = open_rows(x, reading, (), self)
         k = whole("k", k)
-        settings = _core.make_settings(k, nearest=nearest_count(nearest, k), **method_options(method, epochs, None))
+        options = method_options(method, epochs, None) | limit_options(max_size, balance)
+        settings = _core.make_settings(k, nearest=nearest_count(nearest, k), **options)
         return MemoryPlan._of(*self._engine.use(lambda engine: engine.memory_plan(data.operand, settings)))
 
     def release_memory(self) -> None:
@@ -270,6 +296,7 @@ def _run(
     distances: bool,
     group: bool,
     nearest: int,
+    limited: bool,
     ranks: Ranks | None,
     labels: bool = True,
 ) -> Result:
@@ -289,16 +316,19 @@ def _run(
             data.empty((*rows, nearest), "int32") if nearest else None,
             data.empty((*rows, nearest), "float64") if nearest else None,
         )
+        prices = data.empty((*problems, k), "float64") if limited else None
         if centroids is None:
             make_room(engine, data.operand, settings)
         # An array of no rows may have no address, which would mean that it is not wanted.
         address = data.framework.address
-        addresses = [0 if array is None else address(array) or address(arrays[0]) for array in arrays + lists]
+        addresses = [
+            0 if array is None else address(array) or address(arrays[0]) for array in (*arrays, *lists, prices)
+        ]
         stream = data.stream()
         if ranks:
             ranks.meet()
         report = engine.run(data.operand, centroids, settings, stream, addresses, ranks)
-        return Result(*arrays, report, nearest=lists[0], nearest_distances=lists[1])
+        return Result(*arrays, report, nearest=lists[0], nearest_distances=lists[1], prices=prices)
 
     def attempt() -> Result:
         if isinstance(device, Plan):

@@ -71,6 +71,19 @@ def nearest_count(nearest: int | None, k: int) -> int:
     return count
 
 
+def limit_options(max_size: int | None, balance: float | None) -> dict[str, Any]:
+    """Empty if there is no size limit."""
+    if max_size is not None and balance is not None:
+        raise ValueError("give either max_size or balance, not both")
+    if max_size is not None and whole("max_size", max_size) == 0:
+        raise ValueError("max_size is 0, but must be at least 1")
+    if balance is not None and not 1 <= real("balance", balance) <= 1e9:
+        raise ValueError(f"balance is {balance}, but must be from 1 to 1e9")
+    if max_size is not None:
+        return {"max_size": whole("max_size", max_size)}
+    return {} if balance is None else {"balance": float(balance)}
+
+
 def method_options(method: Method, epochs: float | None, max_iter: int | None) -> dict[str, Any]:
     """`epochs` is 0 where the library chooses."""
     if method not in ("lloyd", "minibatch"):

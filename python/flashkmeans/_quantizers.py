@@ -14,7 +14,7 @@ from flashkmeans._engines import release_idle_engines
 from flashkmeans._frameworks import Array, adopt
 from flashkmeans._inputs import Data, open_array, open_model
 from flashkmeans._kmeans import Plan, open_rows, resources_of, retry_if_memory_is_short, split_init
-from flashkmeans._options import Empty, Method, method_options, training_options, whole
+from flashkmeans._options import Empty, Method, limit_options, method_options, training_options, whole
 from flashkmeans._reading import Reading, Unpack, warn
 from flashkmeans._results import OnProgress, relay
 
@@ -38,6 +38,9 @@ class _Quantizer:
     coarse: NDArray[np.float64] | None = None
     beam = 1
     rotate = False
+    balance: float | None = None
+    """That of `train`. None makes `encode` give every row its nearest codes."""
+    _balanced_rows = 0
 
     def __init__(self, codebooks: int, k: int = 256, *, coarse: Array = None) -> None:
         self.codebooks = whole("codebooks", codebooks)
@@ -101,6 +104,7 @@ class _Quantizer:
         frozen: int = 0,
         sample: float | str | None = None,
         refine: int = 0,
+        balance: float | None = None,
         on_progress: OnProgress | None = None,
         device: str | Plan = "auto",
         **reading: Unpack[Reading],
@@ -108,12 +112,15 @@ class _Quantizer:
         """Makes each codebook what `flashkmeans.fit` gives with these options on its columns or residuals.
 
         `refine` rounds follow, each of which encodes the rows and refits all codebooks together.
+
+        With `balance`, no code takes more than that times the mean share of these rows. `encode` keeps that limit,
+        and raises it in proportion for more rows.
         """
         seeding, model = split_init(init)
         data = open_rows(x, reading, self._columns if self.coarse is not None else (), device)
         rows, dims = _matrix_shape(data)
         options = training_options(rows, tol=tol, seed=seed, n_init=n_init, empty=empty, frozen=frozen, sample=sample)
-        options |= method_options(method, epochs, max_iter)
+        options |= method_options(method, epochs, max_iter) | limit_options(None, balance)
         start = data.companion(model.centroids) if model else None
         settings = _core.make_settings(
             self.k, seeding, start, weights=data.weights(weights, (rows,)), on_progress=relay(on_progress), **options
@@ -125,6 +132,7 @@ class _Quantizer:
         data.verify_unchanged()
         self._centroids = np.frombuffer(native.centroids()).reshape(self.codebooks, self.k, -1).copy()
         self._rotation = np.frombuffer(native.rotation()).reshape(dims, dims).copy() if self.rotate else None
+        self.balance, self._balanced_rows = options.get("balance"), native.balanced_rows()
         self._columns = data.names or (self._columns if self.coarse is not None else ())
         return self
 
@@ -226,6 +234,7 @@ class _Quantizer:
     def _trained(self, device: str | Plan, stream: int) -> _core.Quantizer:
         native = self._native(device, stream, self.dims)
         native.set_centroids(self.centroids)
+        native.set_balance(limit_options(None, self.balance).get("balance", 0.0), self._balanced_rows)
         if self._rotation is not None:
             native.set_rotation(self._rotation)
         return native

@@ -17,7 +17,7 @@ Phase = Literal["checking", "seeding", "iterating", "labelling", "training"]
 _PHASES: tuple[Phase, ...] = ("checking", "seeding", "iterating", "labelling", "training")
 _ITERATION_STATS = np.dtype([("inertia", "f8"), ("shift", "f8"), ("changed", "f8"), ("refilled", "i8")])
 # Also their names in a result file.
-_ARRAYS = ("centroids", "counts", "labels", "distances", "order", "offsets", "nearest", "nearest_distances")
+_ARRAYS = ("centroids", "counts", "labels", "distances", "order", "offsets", "nearest", "nearest_distances", "prices")
 
 
 class Gpu(NamedTuple):
@@ -107,6 +107,8 @@ class Result:
     """N x `nearest` int32: each row's nearest centroids, by distance and then by index; None without `nearest=`."""
     nearest_distances: Array = None
     """Their squared distances, in float64."""
+    prices: Array = None
+    """K float64: nearly every row's label has the least distance plus price. None without a size limit."""
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
         # An older pickle lacks the newer fields, which get their defaults.
@@ -203,6 +205,7 @@ def _check_arrays(arrays: dict[str, Array], owner: str) -> None:
         "offsets": ("int64", (clusters + 1,)),
         "nearest": ("int32", (rows, listed)),
         "nearest_distances": ("float64", (rows, listed)),
+        "prices": ("float64", (clusters,)),
     }
     for name, array in arrays.items():
         dtype, shape = expected[name]

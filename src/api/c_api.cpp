@@ -112,8 +112,9 @@ flashkmeans_status flashkmeans_fit(flashkmeans_plan* plan, const flashkmeans_row
                                    const flashkmeans_options* options, const flashkmeans_outputs* outputs) {
   return translate([&] {
     required(plan, "plan").result = nullptr;
-    plan->result = &plan->plan.fit(CRows(rows, "rows").value(), COptions(options).value(),
-                                   COutputs(outputs).value_for(plan->plan));
+    COutputs own(outputs);
+    plan->result = &plan->plan.fit(CRows(rows, "rows").value(), COptions(options).value_for(plan->plan, own.given()),
+                                   own.value_for(plan->plan));
   });
 }
 
@@ -122,8 +123,10 @@ flashkmeans_status flashkmeans_fit_minibatch(flashkmeans_plan* plan, const flash
                                              const flashkmeans_outputs* outputs) {
   return translate([&] {
     required(plan, "plan").result = nullptr;
-    plan->result = &plan->plan.fit_minibatch(CRows(rows, "rows").value(), COptions(options).value(),
-                                             minibatch_of(method), COutputs(outputs).value_for(plan->plan));
+    COutputs own(outputs);
+    plan->result =
+        &plan->plan.fit_minibatch(CRows(rows, "rows").value(), COptions(options).value_for(plan->plan, own.given()),
+                                  minibatch_of(method), own.value_for(plan->plan));
   });
 }
 
@@ -136,8 +139,9 @@ flashkmeans_status flashkmeans_assign(flashkmeans_plan* plan, const flashkmeans_
                                       const flashkmeans_outputs* outputs) {
   return translate([&] {
     required(plan, "plan").result = nullptr;
+    COutputs own(outputs);
     plan->result = &plan->plan.assign(CRows(rows, "rows").value(), CRows(centroids, "centroids").matrix(),
-                                      COptions(options).value(), COutputs(outputs).value_for(plan->plan));
+                                      COptions(options).value_for(plan->plan, own.given()), own.value_for(plan->plan));
   });
 }
 
@@ -182,14 +186,15 @@ flashkmeans_status flashkmeans_quantizer_set_stream(flashkmeans_quantizer* quant
 
 flashkmeans_status flashkmeans_quantizer_train(flashkmeans_quantizer* quantizer, const flashkmeans_rows* rows,
                                                const flashkmeans_options* options) {
-  return translate([&] { quantizer_of(quantizer).train(CRows(rows, "rows").value(), COptions(options).value()); });
+  return translate(
+      [&] { quantizer_of(quantizer).train(CRows(rows, "rows").value(), COptions(options).value_for_quantizer()); });
 }
 
 flashkmeans_status flashkmeans_quantizer_train_minibatch(flashkmeans_quantizer* quantizer, const flashkmeans_rows* rows,
                                                          const flashkmeans_options* options,
                                                          const flashkmeans_minibatch* method) {
   return translate([&] {
-    quantizer_of(quantizer).train_minibatch(CRows(rows, "rows").value(), COptions(options).value(),
+    quantizer_of(quantizer).train_minibatch(CRows(rows, "rows").value(), COptions(options).value_for_quantizer(),
                                             minibatch_of(method));
   });
 }
@@ -199,9 +204,9 @@ flashkmeans_status flashkmeans_quantizer_train_with(flashkmeans_quantizer* quant
                                                     const flashkmeans_quantizer_training* training) {
   return translate([&] {
     const auto given = training != nullptr ? read_struct(training, "training") : flashkmeans_quantizer_training();
-    QuantizerTraining own{.rotate = given.rotate != 0, .refine = given.refine};
+    QuantizerTraining own{.rotate = given.rotate != 0, .refine = given.refine, .balance = given.balance};
     if (given.minibatch != nullptr) own.minibatch = minibatch_of(given.minibatch);
-    quantizer_of(quantizer).train_with(CRows(rows, "rows").value(), COptions(options).value(), own);
+    quantizer_of(quantizer).train_with(CRows(rows, "rows").value(), COptions(options).value_for_quantizer(), own);
   });
 }
 
@@ -268,6 +273,10 @@ flashkmeans_status flashkmeans_quantizer_set_sizes(flashkmeans_quantizer* quanti
 
 flashkmeans_status flashkmeans_quantizer_set_beam(flashkmeans_quantizer* quantizer, int32_t beam) {
   return translate([&] { quantizer_of(quantizer).set_beam(beam); });
+}
+
+flashkmeans_status flashkmeans_quantizer_set_balance(flashkmeans_quantizer* quantizer, double balance, int64_t rows) {
+  return translate([&] { quantizer_of(quantizer).set_balance({balance, rows}); });
 }
 
 flashkmeans_status flashkmeans_quantizer_set_coarse_centroids(flashkmeans_quantizer* quantizer, const double* values,

@@ -139,6 +139,21 @@ class COptions {
     return options;
   }
 
+  /// Also gives the plan this call's size limit and prices, in place of the last call's.
+  [[nodiscard]] Options value_for(Plan& plan, const flashkmeans_outputs& outputs) const {
+    if (given_.price_count < 0 || (given_.prices == nullptr) != (given_.price_count == 0))
+      refuse("prices and price_count must be given together");
+    plan.set_prices({given_.prices, static_cast<size_t>(given_.price_count)});
+    plan.set_size_limit({given_.max_size, given_.balance, location_of(outputs.location), outputs.prices});
+    return value();
+  }
+
+  [[nodiscard]] Options value_for_quantizer() const {
+    if (given_.max_size != 0 || given_.balance != 0 || given_.prices != nullptr)
+      refuse("a quantizer's size limit is the balance of flashkmeans_quantizer_training, not that of the options");
+    return value();
+  }
+
  private:
   [[nodiscard]] bool report(const Progress& now) const {
     const flashkmeans_progress progress{.struct_size = sizeof progress,
@@ -208,6 +223,7 @@ class COutputs final : public RowSink {
             .sink = given_.write != nullptr ? this : nullptr};
   }
 
+  [[nodiscard]] const flashkmeans_outputs& given() const { return given_; }
   [[nodiscard]] bool wants_distances() const override { return given_.write_distances != 0; }
   void write(int64_t first, std::span<const int32_t> labels, std::span<const double> distances) override {
     const double* given_distances = distances.empty() ? nullptr : distances.data();

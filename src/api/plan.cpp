@@ -11,7 +11,8 @@ namespace {
 
 /// The one GPU that holds all of a call's device memory, if it has any.
 std::optional<int> gpu_of_call(const Rows& rows, const MatrixView& centroids, const Options& options,
-                               const Outputs& outputs, const Nearest& nearest) {
+                               const Outputs& outputs, const engine::PlanSettings& settings) {
+  const Nearest& nearest = settings.nearest;
   api::HoldingGpu gpu;
   gpu.add(rows, "the rows");
   gpu.add(options.weights, "the weights");
@@ -21,6 +22,7 @@ std::optional<int> gpu_of_call(const Rows& rows, const MatrixView& centroids, co
     gpu.add(output, outputs.location, "the outputs");
   gpu.add(nearest.centroids, nearest.location, "the nearest centroids");
   gpu.add(nearest.distances, nearest.location, "the nearest distances");
+  gpu.add(settings.limit.prices, settings.limit.location, "the prices");
   return gpu.index;
 }
 
@@ -31,7 +33,7 @@ struct Plan::State {
 
   engine::Engine& engine_for(const Rows& rows, const MatrixView& centroids, const Options& options,
                              const Outputs& outputs) {
-    engine::Engine& chosen = engine_on(choice.gpus(gpu_of_call(rows, centroids, options, outputs, settings.nearest)));
+    engine::Engine& chosen = engine_on(choice.gpus(gpu_of_call(rows, centroids, options, outputs, settings)));
     chosen.settings = settings;
     return chosen;
   }
@@ -53,6 +55,7 @@ struct Plan::State {
 
   Resources resources;
   engine::PlanSettings settings;
+  std::vector<double> given_prices;
   api::DeviceChoice choice;
   std::vector<int> gpus;
   std::optional<engine::Engine> engine;
@@ -94,6 +97,13 @@ void Plan::set_nearest(const Nearest& nearest) { state_->settings.nearest = near
 
 void Plan::set_search(Switch search) { state_->settings.search = search; }
 
+void Plan::set_size_limit(const SizeLimit& limit) { state_->settings.limit = limit; }
+
+void Plan::set_prices(std::span<const double> prices) {
+  state_->given_prices = std::vector(prices.begin(), prices.end());
+  state_->settings.prices = state_->given_prices;
+}
+
 // The plan ends here, so its result can be moved rather than copied.
 Result fit(const Rows& rows, const Options& options, const Resources& resources, const Outputs& outputs) {
   Plan plan(resources);
@@ -108,6 +118,10 @@ Result fit_minibatch(const Rows& rows, const Options& options, const MiniBatch& 
 
 double default_epochs(int64_t rows, int64_t /*dims*/, int64_t clusters) {
   return engine::Schedule::default_epochs(rows, clusters);
+}
+
+double default_epochs(int64_t rows, int64_t /*dims*/, int64_t clusters, const SizeLimit& limit) {
+  return engine::Schedule::default_epochs(rows, clusters, limit.max_size > 0 || limit.balance > 0);
 }
 
 Result assign(const Rows& rows, const MatrixView& centroids, const Options& options, const Resources& resources,

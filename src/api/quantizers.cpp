@@ -8,6 +8,7 @@
 #include "engine/call/engine.hpp"
 #include "quantize/encoding/decode.hpp"
 #include "quantize/encoding/encode.hpp"
+#include "quantize/training/codebook_fits.hpp"
 #include "quantize/training/train.hpp"
 
 namespace flashkmeans {
@@ -76,7 +77,8 @@ void Quantizer::encode(const Rows& rows, void* codes, const std::function<bool(c
 void Quantizer::encode_to(const Rows& rows, const CodeOutputs& outputs,
                           const std::function<bool(const Progress&)>& on_progress) {
   const Resources& resources = state_->resources;
-  Communicator* ranks = outputs.stats != nullptr && resources.rows_are_local ? resources.communicator : nullptr;
+  const bool is_collective = outputs.stats != nullptr || state_->model.balance.ratio > 0;
+  Communicator* ranks = is_collective && resources.rows_are_local ? resources.communicator : nullptr;
   quantize::Hardware& hardware = engine::before_meeting(ranks, [&]() -> quantize::Hardware& {
     api::HoldingGpu gpu;
     gpu.add(rows, "the rows");
@@ -86,8 +88,13 @@ void Quantizer::encode_to(const Rows& rows, const CodeOutputs& outputs,
     }
     return state_->hardware_on(state_->choice.gpus(gpu.index));
   });
-  Call::run(hardware, {.on_progress = on_progress}, ranks,
-            [&](Call& call) { quantize::encode(call, state_->model, rows, outputs); });
+  Call::run(hardware, {.on_progress = on_progress}, ranks, [&](Call& call) {
+    const quantize::Model& model = state_->model;
+    const quantize::JointCodes balanced = [&](const engine::Shard& shard) {
+      return quantize::balanced_codes(call, model, shard);
+    };
+    quantize::encode(call, model, rows, outputs, balanced);
+  });
 }
 
 void Quantizer::decode(const void* codes, int64_t rows, DType type, void* out, Location location) {
@@ -111,12 +118,14 @@ void Quantizer::decode_from(const Codes& codes, DType type, void* out) {
 const QuantizerShape& Quantizer::shape() const { return state_->model.shape; }
 std::span<const double> Quantizer::centroids() const { return state_->model.centroids; }
 std::span<const double> Quantizer::rotation() const { return state_->model.rotation; }
+CodeBalance Quantizer::balance() const { return state_->model.balance; }
 
 void Quantizer::set_centroids(std::span<const double> centroids) { state_->model.set_centroids(centroids); }
 void Quantizer::set_sizes(std::span<const int64_t> sizes) { state_->model.set_sizes(sizes); }
 void Quantizer::set_beam(int beam) { state_->model.set_beam(beam); }
 void Quantizer::set_coarse_centroids(std::span<const double> centroids) { state_->model.set_coarse(centroids); }
 void Quantizer::set_rotation(std::span<const double> rotation) { state_->model.set_rotation(rotation); }
+void Quantizer::set_balance(const CodeBalance& balance) { state_->model.set_balance(balance); }
 void Quantizer::set_stream(void* stream) { state_->resources.stream = stream; }
 
 }  // namespace flashkmeans

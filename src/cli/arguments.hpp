@@ -75,6 +75,8 @@ struct Arguments {
   std::optional<Metric> metric;  ///< Takes the place of `options.metric`; `assign` has another default.
   double sample_percent = 0;     ///< Takes the place of `options.sample`.
   std::optional<double> checkpoint_seconds;
+  SizeLimit limit;
+  bool by_prices = false;  ///< Those of `start`.
   bool grow = false;
   bool resume = false;
   Resources resources;

@@ -158,6 +158,11 @@ class Clustering {
       nearest = &spreading_nearest.emplace(problem_->rows(), record_.nearest, *nearest);
     }
     plan_->set_nearest({.count = arguments_.nearest, .sink = nearest});
+    plan_->set_prices(problem_->prices());
+    if (record_.settings.is_limited()) {
+      prices_.resize(options.clusters);
+      plan_->set_size_limit({record_.settings.max_size, record_.settings.balance, Location::host, prices_.data()});
+    }
     IdleSink unlabelled(false);
     if (record_.settings.no_labels) sink = &unlabelled;
     ranks_.meet();
@@ -208,6 +213,7 @@ class Clustering {
 
   void conclude(const Result& result) {
     writer_->write_clusters(result, list_memory(result));
+    writer_->write_prices(prices_);
     record_.summary = result.problems.front();
     record_.seconds = result.seconds;
     record_.device = result.memory.device;
@@ -251,6 +257,7 @@ class Clustering {
   std::optional<io::ResultWriter> writer_;
   std::optional<Plan> plan_;
   io::RunRecord record_;
+  std::vector<double> prices_;
 };
 
 }  // namespace

@@ -118,6 +118,13 @@ Flag weights_dataset(Arguments& a) {
   return word("--weights-dataset", "NAME", "Which dataset of the weights' file", a.weights.dataset);
 }
 
+Flag max_size(Arguments& a) {
+  return count("--max-size", "The most rows that a cluster may have", a.limit.max_size, 1, io::kMaxRows);
+}
+Flag balance(Arguments& a, const char* help = "The same limit, as a multiple of the mean size, such as 1.05") {
+  return {"--balance", "X", help, [&a](Text text) { a.limit.balance = parse_real(text, 1, 1e9); }};
+}
+
 Flag init(Arguments& a) {
   return {"--init", "kmeans++|random|FILE", "The start: a method, any K x D file or an earlier result [kmeans++]",
           [&a](Text text) {
@@ -157,6 +164,8 @@ FlagGroup clustering(Arguments& a) {
        weights_dataset(a),
        choice("--empty", kEmptyRules, "An empty cluster takes the farthest row, or stays [farthest]", a.options.empty),
        sample(a),
+       max_size(a),
+       balance(a),
        {"--no-labels", "", "Keep only the centroids, and skip the last pass",
         [&a](Text) { a.options.relabel = false; }}}};
 }
@@ -260,6 +269,7 @@ CommandSpec fit(Arguments& a) {
            plan_tuning(a)},
           {"flashkmeans fit sift.h5 -k 4096 -o result.h5",
            "flashkmeans fit sift.h5 -k 65536 --method minibatch -o result.h5",
+           "flashkmeans fit sift.h5 -k 4096 --method minibatch --balance 1.05 -o result.h5",
            "flashkmeans fit shards/ -k 65536 --sample 2e7 -o ivf.h5 --lists --export-centroids ivf.fvecs",
            "flashkmeans fit parquet/ -k 50000 --id-column id --export-table 'out/{stem}.parquet' -o result.h5",
            "flashkmeans fit huge.u8bin -k 1024 --host-memory 8G -o result.h5 --resume",
@@ -271,7 +281,8 @@ CommandSpec assign(Arguments& a) {
                    {required(word("--centroids", "FILE", "An earlier result, or any K x D file", a.start.path)),
                     word("--centroids-dataset", "NAME", "Which dataset of that file", a.start.dataset),
                     choice("--metric", kMetrics, "What makes a centroid the nearest [the result's, or l2]", a.metric),
-                    weights(a), weights_dataset(a)}};
+                    weights(a), weights_dataset(a), max_size(a), balance(a),
+                    toggle("--prices", "Add the prices of a result with a size limit to the distances", a.by_prices)}};
   return {Command::assign,
           "assign",
           "Label rows with their nearest centroid",
@@ -303,6 +314,7 @@ CommandSpec quantize(Arguments& a) {
        count("--beam", "Partial residual codes kept at each level [1, or the quantizer's]", q.beam, 1, 256),
        count("--refine", "Rounds of encoding, then refitting all codebooks together [0]", q.refine, 0, INT_MAX),
        toggle("--rotate", "Learn an orthogonal rotation first (OPQ)", q.rotate),
+       balance(a, "No code takes more than X times the mean share of the rows"),
        word("--coarse", "FILE", "Encode what the nearest of these centroids leaves (IVF-PQ)", a.start.path),
        word("--coarse-dataset", "NAME", "Which dataset of that file", a.start.dataset),
        word("--quantizer", "FILE", "Encode with the codebooks of an earlier output, and train none", q.trained),

@@ -17,10 +17,10 @@ struct Method {
   }
 
   /// The default too. 0 for Lloyd's algorithm.
-  [[nodiscard]] double epochs(const RowSource& rows, const Options& options) const {
+  [[nodiscard]] double epochs(const RowSource& rows, const Options& options, const SizeLimit& limit) const {
     if (!is_minibatch || minibatch.epochs > 0) return minibatch.epochs;
     const int64_t trained = options.sample > 0 && options.sample < rows.rows() ? options.sample : rows.rows();
-    return default_epochs(trained, rows.dims(), options.clusters);
+    return default_epochs(trained, rows.dims(), options.clusters, limit);
   }
 };
 

@@ -98,6 +98,12 @@ void settle_implications(Arguments& arguments) {
   }
   const bool labels = arguments.options.relabel;
   if (!labels && arguments.nearest > 0) misuse("--nearest needs the last pass, which --no-labels skips");
+  if (const SizeLimit& limit = arguments.limit; limit.max_size > 0 || limit.balance > 0) {
+    if (limit.max_size > 0 && limit.balance > 0) misuse("give either --max-size or --balance, not both");
+    if (!labels) misuse("a size limit is met in the last pass, which --no-labels skips");
+    if (!arguments.weights.path.empty()) misuse("a size limit counts rows, and takes no --weights");
+    if (arguments.by_prices) misuse("--prices labels each row by itself, so it takes no --max-size or --balance");
+  }
   Exports of_rows = arguments.exports;
   of_rows.centroids.clear();
   if (!labels && (arguments.distances || arguments.lists || !of_rows.paths().empty())) {

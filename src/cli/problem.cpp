@@ -85,11 +85,15 @@ Plan make_plan(const Arguments& arguments, const Resources& resources) {
   Plan plan(resources);
   plan.set_search(arguments.search);
   plan.set_nearest({.count = arguments.nearest});
+  plan.set_size_limit(arguments.limit);
   return plan;
 }
 
 Problem::Problem(const Arguments& arguments, Resources resources, const Console& console)
-    : options_(arguments.options), method_(arguments.method), resources_(std::move(resources)) {
+    : options_(arguments.options),
+      method_(arguments.method),
+      limit_(arguments.limit),
+      resources_(std::move(resources)) {
   options_.metric = arguments.metric.value_or(Metric::l2);
   if (!arguments.start.path.empty()) open_start(arguments, console);
   rows_ = open_rows(arguments, console, columns_, arguments.start.path);
@@ -125,6 +129,10 @@ void Problem::open_start(const Arguments& arguments, const Console& console) {
   }
 
   start_file_ = open_centroids(file, arguments, console);
+  if (arguments.by_prices && kind == io::FileKind::result && file.dataset.empty())
+    prices_ = io::ResultReader(file.path).prices();
+  if (arguments.by_prices && prices_.empty())
+    io::refuse(file.path, "it holds no prices for --prices; a result with --max-size or --balance has them");
   columns_ = kind == io::FileKind::result ? io::stored_columns(file.path) : start_file_->column_names();
   if (std::ssize(columns_) != start_file_->dims()) columns_.clear();  // They are of another dataset.
 }
@@ -175,6 +183,8 @@ void Problem::divide_budget(const Arguments& arguments) {
         io::RowSample::memory_for(*rows_, arguments.preview_rows) + io::DistanceTally::memory_for(options_.clusters));
   }
   budget_.charge("writing the result", (arguments.nearest > 0 ? 8 : 4) * io::WholePageWriter::kPageBytes);
+  if (limit_.max_size > 0 || limit_.balance > 0 || arguments.by_prices)
+    budget_.charge("the prices", 2 * options_.clusters * int64_t{sizeof(double)});
   // Also before there is one, so that a budget that starts a run with --resume can continue it.
   if (arguments.resume || (arguments.command == Command::fit && exists(io::checkpoint_path_for(arguments.output)))) {
     const int64_t sets = options_.n_init > 1 ? 3 : 2;
@@ -191,6 +201,7 @@ void Problem::refuse_budget(const Arguments& arguments) const {
   alone.communicator = nullptr;
   Plan plan = make_plan(arguments, alone);
   IdleSink sink(true);
+  plan.set_prices(prices_);
   plan.set_nearest({.count = arguments.nearest, .sink = &sink});
   budget_.spend([&] {
     arguments.command == Command::assign ? plan.assign(*rows_, options_.start, options_, {.sink = &sink})
@@ -210,6 +221,12 @@ void Problem::settle_clusters(const Arguments& arguments) {
   }
   if (arguments.nearest > options_.clusters) {
     misuse("--nearest is ", arguments.nearest, ", but can be at most the number of clusters, ", options_.clusters);
+  }
+  if (const int64_t least = (rows_->rows() + options_.clusters - 1) / options_.clusters;
+      limit_.max_size > 0 && limit_.max_size < least) {
+    misuse("--max-size ", limit_.max_size, " leaves room for ", count_text(limit_.max_size * options_.clusters),
+           " of the ", count_text(rows_->rows(), "row"), " in ", count_text(options_.clusters, "cluster"),
+           "; it must be at least ", least);
   }
   if (arguments.command != Command::assign && options_.clusters > rows_->rows()) {
     const std::string where = arguments.inputs.size() == 1 ? arguments.inputs[0] + " holds" : "the inputs hold";
@@ -250,8 +267,11 @@ io::Settings Problem::settings() const {
           .weighted = weights_ != nullptr,
           .sample = options_.sample,
           .method = name_in(kMethods, method_.is_minibatch),
-          .epochs = method_.epochs(*rows_, options_),
-          .no_labels = !options_.relabel};
+          .epochs = method_.epochs(*rows_, options_, limit_),
+          .no_labels = !options_.relabel,
+          .max_size = limit_.max_size,
+          .balance = limit_.balance,
+          .by_prices = !prices_.empty()};
 }
 
 }  // namespace flashkmeans::cli

@@ -30,7 +30,7 @@ int64_t sample_rows(const Arguments& arguments, const RowSource& rows);
 /// Refuses what can be refused without the files.
 void check_clustering_flags(const Arguments& arguments);
 
-/// A plan with --search, and with room for --nearest. A run gives it a sink for those.
+/// A plan with --search and the size limit, and with room for --nearest. A run gives it a sink for those.
 Plan make_plan(const Arguments& arguments, const Resources& resources);
 
 /// Drops what it is given. Without a sink, the library would hold all labels.
@@ -58,6 +58,8 @@ class Problem {
   void verify_unchanged() const;
 
   [[nodiscard]] const Options& options() const { return options_; }
+  /// For --prices; otherwise empty.
+  [[nodiscard]] std::span<const double> prices() const { return prices_; }
   /// With the library's share of the budget.
   [[nodiscard]] const Resources& resources() const { return resources_; }
   [[nodiscard]] const HostBudget& budget() const { return budget_; }
@@ -82,6 +84,8 @@ class Problem {
   std::vector<std::string> columns_;
   Options options_;
   Method method_;
+  SizeLimit limit_;
+  std::vector<double> prices_;
   Resources resources_;
   HostBudget budget_;
 };

@@ -101,6 +101,7 @@ Facts outcome_facts(const io::RunRecord& record, const ClusterSizes& sizes) {
     facts.push_back(
         {"clusters", concat("smallest ", count_text(sizes.smallest), ", largest ", count_text(sizes.largest, "row"),
                             ", imbalance ", fixed_text(sizes.imbalance, 2), ", ", count_text(sizes.empty), " empty")});
+  if (settings.is_limited()) facts.push_back({"size limit", count_text(size_limit_of(record), "row")});
   facts.push_back({"time", time_text(record)});
   return facts;
 }
@@ -115,6 +116,8 @@ Facts setting_facts(const io::RunRecord& record) {
                                      more > 0 ? " and " + count_text(more, "more file") : "")});
   }
   facts.push_back({"Metric", settings.metric + (settings.weighted ? ", weighted" : "")});
+  if (settings.is_limited()) facts.push_back({"Size limit", count_text(size_limit_of(record), "row")});
+  if (settings.by_prices) facts.push_back({"Labels", "by distance plus price"});
   if (record.command == "fit") {
     if (settings.is_minibatch())
       facts.push_back({"Method", concat("minibatch, --epochs ", number_text(settings.epochs, 3))});

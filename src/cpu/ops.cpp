@@ -4,6 +4,7 @@
 #include <numeric>
 #include <optional>
 
+#include "cpu/balance_steps.hpp"
 #include "cpu/filter.hpp"
 #include "cpu/minibatch_ops.hpp"
 #include "cpu/nearest.hpp"
@@ -171,6 +172,22 @@ class CpuOps final : public engine::Ops {
     });
   }
 
+  void sum_by_label(const Model& model, const Block& block, const SumLayout& layout, int64_t* sums) override {
+    const Workspace space = workspace(model);
+    SpanQueue queue = SpanQueue::by_cost(block.rows.rows, block.rows.dims);
+    pool_.run(std::min<int64_t>(space.slots(), queue.spans()), [&](int64_t slot, int /*worker*/) {
+      const Scratch scratch = space.scratch(slot);
+      SumWriter writer(kernels_, layout, sums, locks_, scratch.sum_cache);
+      queue.drain_rows(block.rows, [&](int32_t problem, int32_t first, int32_t end) {
+        writer.select(problem);
+        for (int32_t row = first; row < end; ++row) {
+          kernels_.load_row(block.rows, problem, row, scratch.row);
+          writer.add(scratch.row, weight_of(block.rows, row), block.labels[row]);
+        }
+      });
+    });
+  }
+
   void list_nearest(const Model& model, const Block& block, int32_t* centroids, double* distances) override {
     const Workspace space = workspace(model);
     const int32_t count = model.shape.nearest;
@@ -324,6 +341,8 @@ class CpuOps final : public engine::Ops {
   void seed_greedily(const RowBlock& rows, const GreedyDraw& draw, int32_t* picks, void* scratch) override {
     cpu::seed_greedily(kernels_, pool_, rows, draw, picks, scratch);
   }
+
+  void for_each(int64_t items, const balance::Step& step) override { run_balance_step(pool_, items, step); }
 
   engine::MiniBatchOps& minibatch() override { return *minibatch_; }
 

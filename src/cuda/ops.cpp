@@ -1,6 +1,7 @@
 #include "cuda/ops.hpp"
 
 #include "assign/filter_plain.hpp"
+#include "balance/steps.hpp"
 #include "base/arena.hpp"
 #include "base/trace.hpp"
 #include "common/elementwise.hpp"
@@ -60,6 +61,10 @@ class ModelSteps {
     }
     label(block, visit, moves);
     if (sorts) accumulate(block, visit, moves);
+  }
+
+  void sum_by_label(const Block& block, const SumLayout& layout, int64_t* sums) const {
+    accumulate(block, Visit::first, {layout, sums, false, {shape_.clusters, false}});
   }
 
   void list_nearest(const Block& block, int32_t* centroids, double* distances) const {
@@ -274,6 +279,11 @@ class CudaOps final : public engine::Ops {
     launched("assigning rows");
   }
 
+  void sum_by_label(const Model& model, const Block& block, const SumLayout& layout, int64_t* sums) override {
+    if (block.rows.rows > 0) steps(model).sum_by_label(block, layout, sums);
+    launched("summing rows");
+  }
+
   void list_nearest(const Model& model, const Block& block, int32_t* centroids, double* distances) override {
     steps(model).list_nearest(block, centroids, distances);
     launched("listing the nearest centroids");
@@ -332,6 +342,11 @@ class CudaOps final : public engine::Ops {
   void seed_greedily(const RowBlock& rows, const GreedyDraw& draw, int32_t* picks, void* scratch) override {
     kernels::seed_greedily(device_.launch(), rows, draw, picks, scratch);
     launched("seeding");
+  }
+
+  void for_each(int64_t items, const balance::Step& step) override {
+    if (items > 0) kernels::run_balance_step(device_.launch(), items, step);
+    launched("keeping the size limit");
   }
 
   engine::MiniBatchOps& minibatch() override { return minibatch_; }

@@ -95,6 +95,8 @@ struct Settings {
   Options options;
   std::optional<MiniBatch> minibatch;
   int nearest;
+  SizeLimit limit;
+  std::vector<double> prices;
   nb::object start;
   nb::object weights;
   nb::object callback;
@@ -103,7 +105,8 @@ struct Settings {
 Settings make_settings(int64_t clusters, std::string_view init, const nb::object& start, int64_t frozen, int max_iter,
                        double tol, uint64_t seed, int n_init, std::string_view metric, std::string_view empty,
                        const nb::object& weights, int64_t sample, bool relabel, const nb::object& callback,
-                       std::string_view method, double epochs, int nearest) {
+                       std::string_view method, double epochs, int nearest, int64_t max_size, double balance,
+                       const std::vector<double>& prices) {
   const auto rows_of = [](nb::handle operand) { return operand.is_none() ? Rows() : nb::cast<Operand&>(operand).rows; };
   return {.options = {.clusters = clusters,
                       .init = choose<Init>("init", init == "k-means++" ? "kmeans++" : init, {"kmeans++", "random"}),
@@ -121,6 +124,8 @@ Settings make_settings(int64_t clusters, std::string_view init, const nb::object
                       .on_progress = ProgressRelay(callback)},
           .minibatch = method == "minibatch" ? std::optional(MiniBatch{epochs, max_iter}) : std::nullopt,
           .nearest = nearest,
+          .limit = {max_size, balance},
+          .prices = prices,
           .start = start,
           .weights = weights,
           .callback = callback};
@@ -139,9 +144,10 @@ class Engine {
   Engine& operator=(const Engine&) = delete;
   ~Engine() { release(); }
 
-  /// Assigns if there are centroids, and fits otherwise. `addresses` are in the order of `Outputs`, then of `Nearest`.
+  /// Assigns if there are centroids, and fits otherwise. `addresses` are in the order of `Outputs`, then of `Nearest`,
+  /// then that of the prices.
   nb::tuple run(const Operand& x, const Operand* centroids, const Settings& settings, uintptr_t stream,
-                const std::array<uintptr_t, 8>& addresses, nb::handle ranks) {
+                const std::array<uintptr_t, 9>& addresses, nb::handle ranks) {
     ranks_.join(ranks);
     const Outputs outputs{.location = x.rows.view.location,
                           .centroids = pointer<double>(addresses[0]),
@@ -158,6 +164,9 @@ class Engine {
       // Every call sets this, so none finds the buffers of the last.
       current.set_nearest(
           {settings.nearest, outputs.location, pointer<int32_t>(addresses[6]), pointer<double>(addresses[7])});
+      current.set_size_limit(
+          {settings.limit.max_size, settings.limit.balance, outputs.location, pointer<double>(addresses[8])});
+      current.set_prices(settings.prices);
       if (centroids != nullptr) {
         result = &current.assign(x.rows, centroids->rows.view, settings.options, outputs);
       } else if (settings.minibatch) {
@@ -172,6 +181,7 @@ class Engine {
   nb::tuple memory_plan(const Operand& x, const Settings& settings) {
     ranks_.join(nb::none());
     plan().set_nearest({.count = settings.nearest});
+    plan().set_size_limit(settings.limit);
     return describe(settings.minibatch ? plan().minibatch_memory_plan(x.rows, settings.options, *settings.minibatch)
                                        : plan().memory_plan(x.rows, settings.options));
   }
@@ -221,12 +231,14 @@ void bind_quantizer(nb::module_& module) {
       .def("centroids", [](const Quantizer& self) { return bytes_of(self.centroids()); })
       .def("rotation", [](const Quantizer& self) { return bytes_of(self.rotation()); })
       .def("set_centroids", &set_values<&Quantizer::set_centroids>)
+      .def("balanced_rows", [](const Quantizer& self) { return self.balance().rows; })
+      .def("set_balance", [](Quantizer& self, double ratio, int64_t rows) { self.set_balance({ratio, rows}); })
       .def("set_rotation", &set_values<&Quantizer::set_rotation>)
       .def("set_coarse_centroids", &set_values<&Quantizer::set_coarse_centroids>)
       .def(
           "train",
           [](Quantizer& self, const Operand& x, const Settings& settings, bool rotate, int refine) {
-            self.train_with(x.rows, settings.options, {settings.minibatch, rotate, refine});
+            self.train_with(x.rows, settings.options, {settings.minibatch, rotate, refine, settings.limit.balance});
           },
           without_gil)
       .def(
@@ -323,7 +335,12 @@ void bind(nb::module_& module) {
   bind_quantizer(module);
   bind_queue(module);
   module.def("version", &version);
-  module.def("default_epochs", &default_epochs);
+  module.def(
+      "default_epochs",
+      [](int64_t rows, int64_t dims, int64_t clusters, int64_t max_size, double balance) {
+        return default_epochs(rows, dims, clusters, {max_size, balance});
+      },
+      "rows"_a, "dims"_a, "clusters"_a, "max_size"_a = 0, "balance"_a = 0.0);
   module.def("gpus", &gpus);
 
   const Tuning tuning;
@@ -338,7 +355,8 @@ void bind(nb::module_& module) {
   module.def("make_settings", &make_settings, "k"_a = 0, "init"_a = "kmeans++", "start"_a = nb::none(), "frozen"_a = 0,
              "max_iter"_a = options.max_iter, "tol"_a = options.tol, "seed"_a = 0, "n_init"_a = 1, "metric"_a = "l2",
              "empty"_a = "farthest", "weights"_a = nb::none(), "sample"_a = 0, "relabel"_a = true,
-             "on_progress"_a = nb::none(), "method"_a = "lloyd", "epochs"_a = 0.0, "nearest"_a = 0);
+             "on_progress"_a = nb::none(), "method"_a = "lloyd", "epochs"_a = 0.0, "nearest"_a = 0, "max_size"_a = 0,
+             "balance"_a = 0.0, "prices"_a = nb::tuple());
 
   nb::class_<Engine>(module, "Engine")
       .def(nb::init<Resources, std::string_view>())

@@ -19,14 +19,15 @@ struct ResultArray {
   int axes;
 };
 
-constexpr std::array<ResultArray, 8> kResultArrays = {{{"centroids", io::Scalar::f64, "float64", 2},
+constexpr std::array<ResultArray, 9> kResultArrays = {{{"centroids", io::Scalar::f64, "float64", 2},
                                                        {"counts", io::Scalar::i64, "int64", 1},
                                                        {"labels", io::Scalar::i32, "int32", 1},
                                                        {"distances", io::Scalar::f64, "float64", 1},
                                                        {"order", io::Scalar::i64, "int64", 1},
                                                        {"offsets", io::Scalar::i64, "int64", 1},
                                                        {"nearest", io::Scalar::i32, "int32", 2},
-                                                       {"nearest_distances", io::Scalar::f64, "float64", 2}}};
+                                                       {"nearest_distances", io::Scalar::f64, "float64", 2},
+                                                       {"prices", io::Scalar::f64, "float64", 1}}};
 
 /// Calls `visit(key, member)` for what `Result._run` holds by name.
 template <class Record, class Visitor>
@@ -167,6 +168,7 @@ void bind_result_files(nb::module_& module) {
     return kind == io::FileKind::other ? "" : io::name_of(kind);
   });
   module.def("read_run", [](nb::handle path) { return describe_run(io::ResultReader(encoded(path)).record()); });
+  module.def("read_prices", [](nb::handle path) { return bytes_of<double>(io::ResultReader(encoded(path)).prices()); });
   module.def("read_result", &read_result);
   module.def("write_result", &write_result);
 }

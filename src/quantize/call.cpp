@@ -22,7 +22,8 @@ Call::Call(Hardware& own, const Options& options, Communicator* ranks)
       comm(ranks),
       monitor(options, comm),
       exec{*own.state.backend.device, *own.state.backend.ops, own.state.memory, own.state.threads,
-           [this] { monitor.tick(); }} {}
+           [this] { monitor.tick(); }},
+      on_progress(options.on_progress) {}
 
 void Call::run(Hardware& hardware, const Options& options, Communicator* ranks,
                const std::function<void(Call&)>& work) {

@@ -53,6 +53,7 @@ class Call {
   engine::Monitor monitor;
   engine::Executor exec;
   engine::Sharers sharers;
+  const std::function<bool(const Progress&)>& on_progress;
 
  private:
   Call(Hardware& own, const Options& options, Communicator* ranks);

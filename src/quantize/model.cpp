@@ -9,6 +9,8 @@
 namespace flashkmeans::quantize {
 namespace {
 
+constexpr const char* kBalanceHasNoBeam = "balanced codes are chosen level by level, so they take no beam";
+
 using std::to_string;
 
 constexpr int64_t kMaxSide = 65536;  // Dimensions, codebooks and clusters alike.
@@ -69,7 +71,16 @@ void Model::set_sizes(std::span<const int64_t> given) {
   centroids.clear();
 }
 
+void Model::set_balance(const CodeBalance& given) {
+  require(given.ratio == 0 || (given.ratio >= 1 && std::isfinite(given.ratio)),
+          "balance must be finite and at least 1");
+  require(given.rows >= 0, "the rows of a balance must not be negative");
+  require(given.ratio == 0 || beam == 1, kBalanceHasNoBeam);
+  balance = given;
+}
+
 void Model::set_beam(int given) {
+  require(given == 1 || balance.ratio == 0, kBalanceHasNoBeam);
   require_range("the beam", given, kMaxBeam);
   require(given == 1 || is_residual(), "a beam is for residual quantizers; a product quantizer's codes are the best");
   int64_t codewords = 0;

@@ -18,6 +18,7 @@ struct Model {
 
   void set_sizes(std::span<const int64_t> given);
   void set_beam(int given);
+  void set_balance(const CodeBalance& given);
   void set_centroids(std::span<const double> given);
   void set_rotation(std::span<const double> given);
   void set_coarse(std::span<const double> given);
@@ -42,6 +43,7 @@ struct Model {
   QuantizerShape shape;
   std::vector<int32_t> sizes;
   int beam = 1;
+  CodeBalance balance;
   std::vector<double> centroids;
   std::vector<double> rotation;
   /// Never null. They can be many, and training copies the model.

@@ -147,6 +147,35 @@ TEST_F(CApi, ListsTheNearestCentroidsInBuffersOrPieceByPiece) {
   EXPECT_FAILS(run(), FLASHKMEANS_IO_ERROR, "write_nearest callback returned 5");
 }
 
+TEST_F(CApi, ASizeLimitAndPricesHoldForOneCall) {
+  const auto largest = [&] {
+    int64_t most = 0;
+    for (int32_t label = 0; label < kClusters; ++label)
+      most = std::max(most, std::count(labels_.begin(), labels_.end(), label));
+    return most;
+  };
+  std::vector<double> prices(kClusters);
+  options_.max_size = kRows / kClusters;
+  outputs_.prices = prices.data();
+  ASSERT_OK(run());
+  EXPECT_EQ(largest(), kRows / kClusters);
+  const std::vector<int32_t> limited = labels_;
+
+  const Matrix centroids(kDims, centroids_);
+  const flashkmeans_rows c_centroids = c_rows(centroids);
+  outputs_.prices = nullptr;
+  options_.max_size = 0;
+  options_.prices = prices.data();
+  options_.price_count = kClusters;
+  ASSERT_OK(flashkmeans_assign(plan_, &rows_, &c_centroids, &options_, &outputs_));
+  int64_t alike = 0;
+  for (int64_t row = 0; row < kRows; ++row) alike += labels_[row] == limited[row] ? 1 : 0;
+  EXPECT_GT(alike, kRows * 0.97);
+  ASSERT_OK(flashkmeans_assign(plan_, &rows_, &c_centroids, nullptr, &outputs_));
+  EXPECT_EQ(labels_, assign(matrix_.view(), centroids.view()).labels);
+  EXPECT_GT(largest(), kRows / kClusters + 5);
+}
+
 TEST_F(CApi, ReadsAndWritesThroughCallbacks) {
   rows_.data = nullptr;
   rows_.context = &matrix_;

@@ -157,7 +157,7 @@ def test_info_lists_the_choices_and_plans_memory():
     ("typed", "offered"),
     [
         ("ge", ["generate"]),
-        ("fit --max", ["--max-iter"]),
+        ("fit --max", ["--max-iter", "--max-size"]),
         ("fit --metric c", ["cosine"]),
         ("fit i", ["in.h5"]),
         ("fit --init ''", ["kmeans++", "random", "in.h5"]),

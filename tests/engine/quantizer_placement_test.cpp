@@ -5,6 +5,7 @@
 #include "engine/errors.hpp"
 #include "engine/harness.hpp"
 #include "quantize/encoding/encode.hpp"
+#include "quantize/training/codebook_fits.hpp"
 #include "quantize/training/train.hpp"
 
 namespace flashkmeans::test {
@@ -41,6 +42,7 @@ struct QuantizerJob {
   bool rotate = false;
   bool coarse = false;
   int64_t sample = 0;
+  double balance = 0;
 };
 
 class QuantizerPlacement : public ::testing::TestWithParam<QuantizerJob> {
@@ -79,10 +81,12 @@ class QuantizerPlacement : public ::testing::TestWithParam<QuantizerJob> {
     Options options{.max_iter = 2, .sample = job.sample};
     if (job.sample > 0) options.weights = weights_.view();
     quantize::Call::run(hardware, options, resources.communicator, [&](quantize::Call& call) {
-      model = quantize::train(call, model, rows, options, {.rotate = job.rotate, .refine = job.refine});
+      model = quantize::train(call, model, rows, options,
+                              {.rotate = job.rotate, .refine = job.refine, .balance = job.balance});
     });
     quantize::Call::run(hardware, {}, nullptr, [&](quantize::Call& call) {
-      quantize::encode(call, model, rows, {.codes = outcome.codes.data(), .stats = &outcome.stats});
+      quantize::encode(call, model, rows, {.codes = outcome.codes.data(), .stats = &outcome.stats},
+                       [&](const engine::Shard& shard) { return quantize::balanced_codes(call, model, shard); });
     });
     outcome.centroids = model.centroids;
     outcome.rotation = model.rotation;
@@ -149,6 +153,7 @@ INSTANTIATE_TEST_SUITE_P(, QuantizerPlacement,
                                            QuantizerJob{"residual", QuantizerKind::residual, 1, 1},
                                            QuantizerJob{"beam", QuantizerKind::residual, 4, 3, false, true, 2500},
                                            QuantizerJob{"coarse", QuantizerKind::product, 1, 1, false, true},
+                                           QuantizerJob{"balanced", QuantizerKind::residual, 1, 0, false, true, 0, 1.1},
                                            QuantizerJob{"rotated", QuantizerKind::product, 1, 1, true, true, 200}),
                          [](const auto& job) { return job.param.name; });
 

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/balance/steps.hpp"
 #include "cpu/backend.hpp"
 #include "engine/backend/minibatch_ops.hpp"
 
@@ -242,6 +243,10 @@ class SimulatedOps final : public Ops, public MiniBatchOps {
     });
   }
 
+  void sum_by_label(const Model& model, const Block& block, const SumLayout& layout, int64_t* sums) override {
+    defer(model, block, {sums}, [=, this] { ops_.sum_by_label(model, block, layout, sums); });
+  }
+
   void list_nearest(const Model& model, const Block& block, int32_t* centroids, double* distances) override {
     defer(model, block, {centroids, distances}, [=, this] {
       gpu_.require(models_.at(model.workspace).prepared[0] == hash_centroids(model, 0), "centroids were not prepared");
@@ -301,6 +306,13 @@ class SimulatedOps final : public Ops, public MiniBatchOps {
     gpu_.require(rows.longest <= kMaxGreedyRows, "too many rows for greedy seeding");
     defer({rows.values, rows.starts, rows.weights, picks, scratch},
           [=, this] { ops_.seed_greedily(rows, draw, picks, scratch); });
+  }
+
+  void for_each(int64_t items, const balance::Step& step) override {
+    if (const auto* lift = std::get_if<balance::LiftRows>(&step.any()))
+      require_on_device({lift->rows.values, lift->piece.picks, lift->lifted});
+    if (const auto* write = std::get_if<balance::WriteLabels>(&step.any())) require_on_device({write->labels});
+    defer({}, [=, this] { ops_.for_each(items, step); });
   }
 
   MiniBatchOps& minibatch() override { return *this; }

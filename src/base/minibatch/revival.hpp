@@ -8,7 +8,20 @@ namespace flashkmeans::minibatch {
 /// Cutting a normal distribution in two across an axis removes this share of its variance there.
 constexpr double kSplitShare = 0.6366;
 
-FK_PORTABLE double split_gain(const ClusterStats& stats) { return kSplitShare * stats.variance * stats.mass; }
+/// What a second centroid's seats would be worth.
+FK_PORTABLE double seat_gain(const Clusters& clusters, int64_t cluster) {
+  if (clusters.demands == nullptr) return 0;
+  return clusters.demands[cluster].price * clusters.stats[cluster].mass + clusters.demands[cluster].shortage;
+}
+
+FK_PORTABLE double split_gain(const Clusters& clusters, int64_t cluster) {
+  const ClusterStats& stats = clusters.stats[cluster];
+  return kSplitShare * stats.variance * stats.mass + seat_gain(clusters, cluster);
+}
+
+FK_PORTABLE double removal_cost(const Clusters& clusters, int64_t cluster) {
+  return clusters.stats[cluster].removal + seat_gain(clusters, cluster);
+}
 
 /// Gives each cluster two keys, so that one sort lists the clusters by rising removal cost and then by falling gain.
 struct RankClusters {
@@ -18,8 +31,8 @@ struct RankClusters {
 
   FK_PORTABLE void operator()(int64_t cluster) const {
     const auto leading_bits = [](double value) { return static_cast<int32_t>(bits_as<uint64_t>(value) >> 48); };
-    keys[cluster] = stays(clusters, cluster) ? kKeys / 2 - 1 : leading_bits(clusters.stats[cluster].removal);
-    keys[clusters.count + cluster] = kKeys - 1 - leading_bits(split_gain(clusters.stats[cluster]));
+    keys[cluster] = stays(clusters, cluster) ? kKeys / 2 - 1 : leading_bits(removal_cost(clusters, cluster));
+    keys[clusters.count + cluster] = kKeys - 1 - leading_bits(split_gain(clusters, cluster));
   }
 
   /// Of equal centroids, the one that wins the rows costs nothing to remove, but must stay when the others go.
@@ -48,11 +61,14 @@ struct PlanSplits {
     const auto cut = static_cast<int32_t>(ranking[clusters.count + rank] - clusters.count);
     const int64_t movable = clusters.count - clusters.frozen;
     const double usual = clusters.stats[ranking[movable / 2]].removal;
+    // Where seats are very short, even a useful centroid is worth moving.
+    const double cheap = cheap_share * greater(removal_cost(clusters, ranking[movable / 2]),
+                                               seat_gain(clusters, ranking[clusters.count] - clusters.count));
     const auto is_cheap = [&](int32_t cluster) {
-      return !RankClusters::stays(clusters, cluster) && clusters.stats[cluster].removal <= cheap_share * usual;
+      return !RankClusters::stays(clusters, cluster) && removal_cost(clusters, cluster) <= cheap;
     };
     const ClusterStats& leaving = clusters.stats[moved];
-    const bool pays = is_cheap(moved) && !is_cheap(cut) && split_gain(clusters.stats[cut]) > leaving.removal;
+    const bool pays = is_cheap(moved) && !is_cheap(cut) && split_gain(clusters, cut) > removal_cost(clusters, moved);
     splits[rank] = {pays && (rank < most_living || leaving.hits == 0) ? moved : -1, cut, usual,
                     clusters.stats[ranking[clusters.count + clusters.count / 2] - clusters.count].variance};
   }
@@ -68,7 +84,8 @@ struct ApplySplits {
     if (split.moved < 0) return;
     const int64_t quads = clusters.filing.quads;
     const ClusterStats stats = clusters.stats[split.cut];
-    const auto reach = static_cast<float>(sqrt(kSplitShare / stats.variance));
+    const bool has_axis = stats.variance > 0x1p-250;  // Equal rows are split for their seats alone.
+    const auto reach = has_axis ? static_cast<float>(sqrt(kSplitShare / stats.variance)) : 0;
     // The halves of a cluster that far rows had stretched must not be split again on its account.
     const double variance = lesser(stats.variance / 4, 2 * split.usual_variance);
     const bool frozen = split.cut < clusters.frozen;
@@ -78,7 +95,8 @@ struct ApplySplits {
       const Quad offset = clusters.axes[cut] * reach;
       clusters.centroids[moved] = clusters.centroids[cut] + offset;
       if (!frozen) clusters.centroids[cut] = clusters.centroids[cut] - offset;
-      clusters.axes[moved] = clusters.axes[cut] = clusters.axes[cut] * static_cast<float>(variance / stats.variance);
+      clusters.axes[moved] = clusters.axes[cut] =
+          clusters.axes[cut] * (has_axis ? static_cast<float>(variance / stats.variance) : 0);
     });
     clusters.settle(lanes, split.moved);
     clusters.settle(lanes, split.cut);
@@ -87,6 +105,8 @@ struct ApplySplits {
     const ClusterStats half{stats.hits / 2, stats.mass / 2, greater(stats.removal / 2, split.usual_removal), variance};
     if (!lanes.leads()) return;
     clusters.stats[split.moved] = clusters.stats[split.cut] = half;
+    if (Demand* demands = clusters.demands)
+      demands[split.moved] = demands[split.cut] = {demands[split.cut].price / 2, demands[split.cut].seats, 0};
     // From far away, it would drag the centre of its old group off the rows that are coded about it.
     if (const Filing& filing = clusters.filing; filing.centres != nullptr)
       filing.group_of[split.moved] = filing.group_of[split.cut];

@@ -13,6 +13,13 @@ struct ClusterStats {
   double variance;  ///< The length of its axis.
 };
 
+/// Under a size limit.
+struct Demand {
+  double price;
+  double seats;     ///< The limit, summed as `hits` are.
+  double shortage;  ///< What rows over the limit would lose if they had to go far away.
+};
+
 struct Clusters {
   int32_t count;
   int32_t frozen;
@@ -22,6 +29,7 @@ struct Clusters {
   ClusterStats* stats;
   const Quad* unit_centre;  ///< Null, or where the origin of the rows' own space lies in the frame.
   float unit_length;
+  Demand* demands;  ///< Null without a size limit.
 
   /// After a centroid has moved.
   template <class Lanes>

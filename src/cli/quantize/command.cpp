@@ -175,6 +175,7 @@ class Quantizing {
     checkpoints_.emplace(arguments_, job_for(options), ranks_.leads(), console_);
     QuantizerTraining training{.rotate = arguments_.quantizer.rotate,
                                .refine = arguments_.quantizer.refine,
+                               .balance = arguments_.limit.balance,
                                .resume = checkpoints_->earlier()};
     if (arguments_.method.is_minibatch) training.minibatch = arguments_.method.minibatch;
     training.on_checkpoint = [&](const QuantizerCheckpoint& state) {

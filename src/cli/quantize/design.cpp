@@ -19,6 +19,8 @@ void check_quantizer_flags(const Arguments& arguments) {
   if (!is_residual && flags.beam > 1) misuse("--beam needs --kind residual");
   if (!is_residual && std::ranges::min(flags.sizes) != std::ranges::max(flags.sizes))
     misuse("codebooks of different sizes need --kind residual");
+  if (arguments.limit.balance > 0 && (flags.beam > 1 || flags.refine > 0))
+    misuse("--balance chooses codes level by level, so it takes no --beam or --refine");
   if (is_residual && flags.rotate) misuse("--rotate is for --kind product; residual codes gain nothing from it");
 }
 
@@ -40,6 +42,7 @@ io::QuantizerDesign design_for(const Arguments& arguments, const io::QuantizerRe
     design.coarse_clusters = coarse_clusters;
   }
   if (flags.beam > 0) design.beam = flags.beam;
+  if (arguments.limit.balance > 0) design.balance = {arguments.limit.balance};
   std::ignore = design.make({});  // The library refuses the rest.
   return design;
 }

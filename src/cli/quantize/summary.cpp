@@ -38,6 +38,7 @@ std::string design_text(const io::QuantizerDesign& design) {
   return concat(name_in(kQuantizerKinds, design.shape.kind), ", ", count_text(design.shape.codebooks, "codebook"),
                 " of ", design.sizes_differ() ? sizes + " centroids" : count_text(design.shape.clusters, "centroid"),
                 design.beam > 1 ? concat(", beam ", design.beam) : "", design.rotated ? ", rotated" : "",
+                design.balance.ratio > 0 ? concat(", balance ", design.balance.ratio) : "",
                 design.coarse_clusters > 0 ? ", after " + count_text(design.coarse_clusters, "coarse centroid") : "");
 }
 

@@ -12,6 +12,10 @@
 #include "engine/backend/device.hpp"
 #include "flashkmeans/kmeans.hpp"
 
+namespace flashkmeans::balance {
+struct Step;
+}
+
 namespace flashkmeans::engine {
 
 class MiniBatchOps;
@@ -107,6 +111,9 @@ class Ops {
   /// label changed and adds their number to the change counter.
   virtual void assign(const Model& model, const Block& block, Visit visit, const SumLayout& layout, int64_t* sums) = 0;
 
+  /// Adds every row to the cluster of its label.
+  virtual void sum_by_label(const Model& model, const Block& block, const SumLayout& layout, int64_t* sums) = 0;
+
   /// Writes each row's `shape.nearest` nearest centroids and their distances, by distance and then by index.
   /// The first is also the row's label.
   virtual void list_nearest(const Model& model, const Block& block, int32_t* centroids, double* distances) = 0;
@@ -142,6 +149,9 @@ class Ops {
   /// `picks` (problems x draw.picks) receives row numbers of the block.
   [[nodiscard]] virtual size_t greedy_scratch(const RowBlock& rows, const GreedyDraw& draw) const = 0;
   virtual void seed_greedily(const RowBlock& rows, const GreedyDraw& draw, int32_t* picks, void* scratch) = 0;
+
+  /// The arithmetic of size limits, as base/balance defines it.
+  virtual void for_each(int64_t items, const balance::Step& step) = 0;
 
   virtual MiniBatchOps& minibatch() = 0;
 };

@@ -72,18 +72,49 @@ void check_training(Call& call, const Options& options) {
     refuse("a checkpoint holds one problem, so a batch can neither write one nor resume");
 }
 
+bool is_valid_price(double price) { return price >= 0 && price <= 1e250; }
+
+void add_size_limit(Call& call, const SizeLimit& limit) {
+  check_at_least(limit.max_size, 0, "max_size");
+  if (limit.balance != 0 && !(limit.balance >= 1 && std::isfinite(limit.balance)))
+    refuse("balance must be finite and at least 1");
+  if (limit.max_size > 0 && limit.balance > 0) refuse("give either max_size or balance, not both");
+  check_enum(limit.location, Location::device, "the location of the prices");
+  call.limit = limit;
+  if (!call.is_limited() && limit.prices != nullptr) refuse("there are prices only under a size limit");
+  if (!call.is_limited()) return;
+  if (call.weighted)
+    refuse("a size limit takes no weights: it counts rows, and its prices hold only if all weigh the same");
+  if (call.trains && !call.options->relabel) refuse("a size limit is met in the last pass, so it needs relabel");
+}
+
+void add_prices(Call& call, std::span<const double> prices) {
+  if (call.trains || prices.empty()) return;
+  if (call.is_limited()) refuse("rows are labelled either by given prices or under a size limit, not both");
+  if (std::ssize(prices) != call.clusters && std::ssize(prices) != call.clusters * call.rows.problems())
+    refuse("there are " + to_string(prices.size()) + " prices for " + to_string(call.clusters) + " clusters");
+  if (const auto bad = std::ranges::find_if_not(prices, is_valid_price); bad != prices.end())
+    refuse("price " + to_string(bad - prices.begin()) + " is not a number from 0 to 1e250");
+  call.prices = prices;
+}
+
 void check_checkpoint(const Call& call, const Checkpoint& checkpoint) {
   const auto require = [](bool holds, const std::string& otherwise) {
     if (!holds) throw CheckpointError(otherwise);
   };
   for (const auto* centroids : {&checkpoint.centroids, &checkpoint.previous_centroids, &checkpoint.best_centroids}) {
-    if (call.minibatch && checkpoint.iteration == 0 && centroids == &checkpoint.previous_centroids) continue;
+    if (centroids == &checkpoint.previous_centroids &&
+        (checkpoint.iteration == 0 ? call.minibatch.has_value() : call.is_limited()))
+      continue;
     require(centroids->empty() || std::ssize(*centroids) == int64_t{call.clusters} * call.rows.dims(),
             "is not for " + to_string(call.clusters) + " clusters of " + to_string(call.rows.dims()) + " dimensions");
     // A weighted mean of valid values can round to just above the limit.
     require(std::all_of(centroids->begin(), centroids->end(), [](double value) { return is_valid_value(value / 2); }),
             "is damaged: a centroid is not finite or too large");
   }
+  if (const std::vector<double>& prices = checkpoint.previous_centroids; call.is_limited() && checkpoint.iteration > 0)
+    require(std::ssize(prices) == round_up(call.clusters, call.dims()) && std::ranges::all_of(prices, is_valid_price),
+            "does not hold the prices of a run with a size limit");
   const bool holds_training = checkpoint.iteration == 0 && !checkpoint.previous_centroids.empty();
   require(call.minibatch ? holds_training || checkpoint.centroids.empty() || checkpoint.iteration >= kCurvePoints
                          : !holds_training,
@@ -120,7 +151,6 @@ Call check_call(const Rows& rows, const MatrixView* centroids, const Options& op
     call.minibatch = *minibatch;
     call.labels = options.relabel || minibatch->max_iter > 0 || call.runs() > 1 || options.sample > 0;
   }
-  if (options.resume != nullptr) check_checkpoint(call, *options.resume);
   return call;
 }
 
@@ -132,7 +162,10 @@ Options options_for(const Options& options, const MiniBatch& minibatch) {
 
 void add_settings(Call& call, const PlanSettings& settings) {
   check_enum(settings.search, Switch::off, "search");
-  call.search = call.labels ? settings.search : Switch::off;
+  add_size_limit(call, settings.limit);
+  add_prices(call, settings.prices);
+  if (call.trains && call.options->resume != nullptr) check_checkpoint(call, *call.options->resume);
+  call.search = call.labels && !call.has_prices() ? settings.search : Switch::off;
   call.nearest = settings.nearest.count;
   if (call.nearest < 0 || call.nearest > kMostNearest)
     refuse("1 to " + to_string(kMostNearest) + " nearest centroids can be listed, not " + to_string(call.nearest));

@@ -10,6 +10,8 @@ constexpr int64_t kMaxClusters = int64_t{1} << 24;
 struct PlanSettings {
   Nearest nearest;
   Switch search = Switch::automatic;
+  SizeLimit limit = {};
+  std::span<const double> prices = {};
 };
 
 /// A call whose arguments have been checked: the task of all rows, before it is divided.
@@ -24,6 +26,7 @@ struct Call : Task {
 Call check_call(const Rows& rows, const MatrixView* centroids, const Options& options, const MiniBatch* minibatch);
 /// The options as the stages read them: the points of the curve count as iterations.
 Options options_for(const Options& options, const MiniBatch& minibatch);
+/// Comes after `check_call`, and ends the checks.
 void add_settings(Call& call, const PlanSettings& settings);
 void check_outputs(const Outputs& outputs);
 void check_outputs(const Nearest& nearest);

@@ -93,7 +93,8 @@ Call Engine::prepare(const Rows& rows, const MatrixView* centroids, const Option
   check_outputs(outputs);
   const bool uses_gpu_memory = call.rows.on_device() || call.weights.on_device() || call.start.on_device() ||
                                outputs.location == Location::device ||
-                               (call.nearest > 0 && settings.nearest.location == Location::device);
+                               (call.nearest > 0 && settings.nearest.location == Location::device) ||
+                               (call.is_limited() && call.limit.location == Location::device);
   if (uses_gpu_memory && !devices_[0]->backend.device->reaches(Location::device))
     refuse("an input or output is in GPU memory, but the device is the CPU");
   return call;
@@ -126,6 +127,7 @@ void Engine::aim(Call& call, const Outputs& outputs) {
                   .sink_wants_distances = has_sink && outputs.sink->wants_distances(),
                   .sink_turn = &sink_turn_,
                   .summaries = result_.problems.data()};
+  call.targets.prices = {call.limit.prices};
   if (call.nearest == 0) return;
   const Nearest& nearest = settings.nearest;
   check_outputs(nearest);

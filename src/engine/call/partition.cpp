@@ -20,7 +20,8 @@ uint64_t hash_of(const Call& call) {
   uint64_t hash = 0;
   const auto add = [&](auto... values) { ((hash = mix_bits(hash + static_cast<uint64_t>(values) + 1)), ...); };
   add(call.trains, call.rows_are_local, call.rows.dims(), call.rows.type(), call.rows.problems(), call.clusters,
-      call.given, options.metric);
+      call.given, options.metric, call.limit.max_size, bits_as<uint64_t>(call.limit.balance));
+  for (const double price : call.prices) add(bits_as<uint64_t>(price));
   if (!call.rows_are_local)
     add(call.rows.rows(), call.targets.labels.data != nullptr, call.targets.distances.data != nullptr,
         call.targets.nearest.centroids ? call.nearest : 0);
@@ -99,9 +100,15 @@ int64_t Partition::rows_of(Range problems) const {
 
 void Partition::check_enough_rows(int64_t problem, int64_t rows) const {
   if (rows > kMaxRows) refuse("there are " + std::to_string(rows) + " rows; at most 2^40 are supported");
-  if (!call_.trains || rows >= call_.clusters) return;
-  refuse(std::to_string(call_.clusters) + " clusters are more than the " + std::to_string(rows) + " rows" +
-         (call_.rows.problems() > 1 ? " of problem " + std::to_string(problem) : ""));
+  const auto those_rows = [&] {
+    return std::to_string(rows) + " rows" + (call_.rows.problems() > 1 ? " of problem " + std::to_string(problem) : "");
+  };
+  if (call_.trains && rows < call_.clusters)
+    refuse(std::to_string(call_.clusters) + " clusters are more than the " + those_rows());
+  if (const int64_t least = ceil_div<int64_t>(rows, call_.clusters);
+      call_.is_limited() && call_.most_rows(rows) < least)
+    refuse(std::to_string(call_.clusters) + " clusters with a size limit of " + std::to_string(call_.limit.max_size) +
+           " cannot hold the " + those_rows() + "; the limit must be at least " + std::to_string(least));
 }
 
 Task Partition::task_for(Range problems, Range rows) {
@@ -116,7 +123,10 @@ Task Partition::task_for(Range problems, Range rows) {
   if (call_.weighted) task.weights = call_.weights.slice(rows.first, rows.end - rows.first);
   if (call_.start.problems() > 1)
     task.start = call_.start.slice(problems.first * call_.given, int64_t{task.problems} * call_.given);
+  if (std::ssize(call_.prices) > call_.clusters)
+    task.prices = call_.prices.subspan(problems.first * task.clusters, task.all_clusters());
   Targets& targets = task.targets;
+  targets.prices = targets.prices.from(problems.first * task.clusters);
   targets.centroids = targets.centroids.from(problems.first * task.clusters * task.dims());
   targets.counts = targets.counts.from(problems.first * task.clusters);
   targets.labels = targets.labels.from(rows.first);
@@ -147,6 +157,7 @@ Task Partition::share_of(int64_t problem) {
   if (comm_.member() != 0) {
     task.targets.centroids = {};
     task.targets.counts = {};
+    task.targets.prices = {};
     task.targets.summaries = nullptr;
   }
   return task;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "engine/stages/balance/limited_lloyd.hpp"
 #include "engine/stages/lloyd/lloyd.hpp"
 #include "engine/stages/minibatch/trainer.hpp"
 #include "engine/stages/seeding/seeding.hpp"
@@ -30,6 +31,9 @@ struct PipelineState {
   std::optional<Seeder> seeder = {};
   std::optional<Trainer> trainer = {};
   std::optional<Lloyd> lloyd = {};
+  std::optional<Auction> auction = {};
+  std::optional<LimitedLloyd> limited_lloyd = {};
+  std::vector<double> prices = {};                     ///< What training under a size limit has ended with.
   std::vector<Summary> latest = {};                    ///< Of the run that ended last.
   std::optional<Visit> relabelling = Visit::first;     ///< What tracked blocks need to have its labels.
   std::function<void(Checkpoint&)> describe_run = {};  ///< Set while a run is under way.
@@ -56,10 +60,11 @@ struct Pipeline {
   Task task;
   Bytes held;  ///< Memory that is taken already, and counts against the budgets.
   Stage first_pass;
-  std::vector<Stage> each_run = {};  ///< For each of `n_init`. Empty if the rows are read only once.
+  std::vector<Stage> each_run = {};  ///< For each of `n_init`.
   std::vector<Stage> last = {};
 
-  [[nodiscard]] bool iterates() const { return !each_run.empty(); }
+  /// Whether the rows are read more than once.
+  [[nodiscard]] bool iterates() const { return !each_run.empty() || task.is_limited(); }
 };
 
 Supply supply_of(Device& device, const RowInput& input, bool may_skip_staging);

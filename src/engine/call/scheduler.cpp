@@ -52,8 +52,8 @@ class Scheduler {
     const auto can_share = [&](int64_t problem) {
       const int64_t own_rows = partition_.rows_of({problem, problem + 1});
       const int64_t rows = partition_.rows_of({problems.first, problem + 1});
-      return own_rows > 0 && !call_.minibatch && !is_sampled(call_, own_rows) && rows <= kMaxBlockRows &&
-             (problem + 1 - problems.first) * call_.clusters <= kMaxClusters &&
+      return own_rows > 0 && !call_.minibatch && !call_.has_prices() && !is_sampled(call_, own_rows) &&
+             rows <= kMaxBlockRows && (problem + 1 - problems.first) * call_.clusters <= kMaxClusters &&
              static_cast<double>(rows) * call_.clusters * call_.dims() <= exec_.device.work_per_call();
     };
     int64_t count = 0;

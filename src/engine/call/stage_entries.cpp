@@ -1,6 +1,7 @@
 #include "engine/call/stage_entries.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/errors.hpp"
 #include "engine/stages/grouping.hpp"
@@ -50,18 +51,38 @@ void survey_for_training(PipelineState& state) {
   checkpoint.data_fingerprint = state.survey.fingerprint;
 }
 
-void survey_and_label(PipelineState& state) {
+void survey_and_label_by(PipelineState& state, const LabelRequest& request) {
   state.monitor.enter(Phase::labelling);
-  Labelling labelling(state.exec, state.task, state.store, state.model, {});
+  Labelling labelling(state.exec, state.task, state.store, state.model, request);
   const auto visit = [&](const StoredBlock& block) { labelling.visit(block); };
   state.survey = survey(state.exec, state.task, state.store, state.model, visit, {.last = true});
   set_inertia(state, labelling.finish());
 }
 
-void assign(PipelineState& state) {
+void survey_and_label(PipelineState& state) { survey_and_label_by(state, {}); }
+
+void load_centroids(PipelineState& state) {
   state.monitor.progress.phase = Phase::labelling;
   state.task.given > 0 ? state.model.load_start() : load_best(state);
+}
+
+void assign(PipelineState& state) {
+  load_centroids(state);
   survey_and_label(state);
+}
+
+void assign_by_price(PipelineState& state) {
+  load_centroids(state);
+  PricedSearch search(state.exec, state.task, state.store.layout(), state.model);
+  state.exec.copy_now(search.prices(), state.task.prices.data(), state.task.clusters);
+  search.renew();
+  survey_and_label_by(state, {.labeller = [&](const StoredBlock& block) { search.label(block); }});
+}
+
+void survey_to_assign(PipelineState& state) {
+  load_centroids(state);
+  state.monitor.enter(Phase::checking);
+  state.survey = survey(state.exec, state.task, state.store, state.model, [](const StoredBlock&) {}, {});
 }
 
 /// Returns false if it met an invalid value. A checkpoint from the iterations afterwards is left to those.
@@ -82,6 +103,7 @@ bool train(PipelineState& state, bool fingerprints) {
   checkpoint.iteration = kCurvePoints;
   state.latest = {{checkpoint.history.back().inertia, kCurvePoints, false, checkpoint.history}};
   state.relabelling = Visit::first;
+  if (state.task.is_limited()) state.prices = trainer.prices();
   if (state.task.runs() == 1) state.training.summaries = state.latest;
   return true;
 }
@@ -119,15 +141,19 @@ void seed(PipelineState& state) {
   state.exec.device.synchronize(Lane::compute);  // So that the time goes to the right phase.
 }
 
+/// The model's centroids become what they would be if they were given as a start.
+void adopt_trained(PipelineState& state) {
+  if (double* centroids = state.model.centroids(); state.task.minibatch && state.task.spherical())
+    state.exec.ops.widen(dense_block(centroids, DType::f64, state.task.dims(), state.task.clusters), true, centroids,
+                         nullptr);
+}
+
 template <bool kRelabels>
 void iterate(PipelineState& state) {
   Lloyd& lloyd = state.lloyd ? *state.lloyd
                              : state.lloyd.emplace(state.exec, state.task, state.monitor, state.store, state.model,
                                                    state.survey, kRelabels);
-  // As a start that is given would be.
-  if (double* centroids = state.model.centroids(); state.task.minibatch && state.task.spherical())
-    state.exec.ops.widen(dense_block(centroids, DType::f64, state.task.dims(), state.task.clusters), true, centroids,
-                         nullptr);
+  adopt_trained(state);
   lloyd.start(state.training.checkpoint);
   state.describe_run = [&lloyd](Checkpoint& checkpoint) { lloyd.describe(checkpoint); };
   state.monitor.enter(Phase::iterating);
@@ -138,12 +164,30 @@ void iterate(PipelineState& state) {
   if (state.task.runs() == 1) state.training.summaries = state.latest;
 }
 
-void keep_best(PipelineState& state) {
+Auction& auction_of(PipelineState& state) {
+  return state.auction ? *state.auction
+                       : state.auction.emplace(state.exec, state.task, state.store, state.model, state.survey);
+}
+
+void iterate_within_limit(PipelineState& state) {
+  LimitedLloyd& lloyd = state.limited_lloyd
+                            ? *state.limited_lloyd
+                            : state.limited_lloyd.emplace(state.exec, state.task, state.monitor, state.store,
+                                                          state.model, state.survey, auction_of(state));
+  adopt_trained(state);
+  lloyd.start(state.training.checkpoint);
+  state.describe_run = [&lloyd](Checkpoint& checkpoint) { lloyd.describe(checkpoint); };
+  state.monitor.enter(Phase::iterating);
+  lloyd.run([&] { state.save_checkpoint(); });
+  state.latest = {lloyd.summary()};
+  state.prices = lloyd.prices();
+  if (state.task.runs() == 1) state.training.summaries = state.latest;
+}
+
+/// `inertia` is empty if there is only one run.
+void keep_if_best(PipelineState& state, const std::vector<double>& inertia) {
   const Task& task = state.task;
   auto& [checkpoint, summaries] = state.training;
-  const std::vector<double> inertia =
-      task.runs() > 1 ? label(state, {.tracked = state.relabelling, .counts = false, .per_row = false})
-                      : std::vector<double>();
   const int64_t values = int64_t{task.clusters} * task.dims();
   std::vector<double> best = std::move(checkpoint.best_centroids);
   best.resize(task.centroid_values());
@@ -163,6 +207,29 @@ void keep_best(PipelineState& state) {
   next.best_inertia = summaries[0].inertia;
   next.best_converged = summaries[0].converged;
   checkpoint = std::move(next);
+}
+
+void keep_best(PipelineState& state) {
+  keep_if_best(state, state.task.runs() > 1
+                          ? label(state, {.tracked = state.relabelling, .counts = false, .per_row = false})
+                          : std::vector<double>());
+}
+
+// A checkpoint does not hold the best run's prices, so the last auction opens with none.
+void keep_best_within_limit(PipelineState& state) {
+  state.monitor.enter(Phase::labelling);
+  const std::vector<double> prices = std::exchange(state.prices, {});
+  keep_if_best(state,
+               state.task.runs() > 1 ? std::vector{auction_of(state).solve(prices).inertia} : std::vector<double>());
+}
+
+void label_within_limit(PipelineState& state) {
+  state.monitor.enter(Phase::labelling);
+  Auction& auction = auction_of(state);
+  const std::vector<double> prices = auction.solve(state.prices).prices;
+  if (const Target<double>& target = state.task.targets.prices)
+    state.exec.copy_now(target.data, prices.data(), std::ssize(prices));
+  set_inertia(state, label(state, {.labeller = [&](const StoredBlock& block) { auction.label(block); }}));
 }
 
 void relabel(PipelineState& state) { set_inertia(state, label(state, {.tracked = state.relabelling})); }
@@ -192,6 +259,12 @@ Bytes lloyd_workspace(const Sizing& size) {
 // Any stage after a survey may make a labelling pass, so the survey answers for that memory.
 Bytes survey_workspace(const Sizing& size) { return engine::survey_workspace(size.task) + labelling_workspace(size); }
 
+Bytes auction_workspace(const Sizing& size) {
+  return survey_workspace(size) + Auction::workspace(size.exec, size.task, size.rows);
+}
+
+Bytes best_run_workspace(const Sizing& size) { return {0, bytes_for<double>(size.task.centroid_values())}; }
+
 Bytes training_workspace(const Sizing& size) { return Trainer::workspace(size.exec, size.task, size.rows); }
 
 }  // namespace
@@ -201,17 +274,28 @@ const Stage kSurveyAndLabel{"survey and label", assign, survey_workspace};
 const Stage kTrainUnsurveyed{"train", train_unsurveyed,
                              [](const Sizing& size) { return training_workspace(size) + survey_workspace(size); },
                              true};
+const Stage kSurveyAndLabelByPrice{"survey and label", assign_by_price, [](const Sizing& size) {
+                                     return survey_workspace(size) +
+                                            PricedSearch::workspace(size.exec, size.task, size.rows);
+                                   }};
+const Stage kSurveyToTrainWithinLimit{"survey", survey_for_training, auction_workspace};
+const Stage kSurveyToAssignWithinLimit{"survey", survey_to_assign, auction_workspace};
+const Stage kLimitedLloyd{"iterate", iterate_within_limit, [](const Sizing& size) {
+                            return LimitedLloyd::workspace(size.exec, size.task, size.rows, size.sums);
+                          }};
+const Stage kKeepBestWithinLimit{"keep the best run", keep_best_within_limit, best_run_workspace};
+const Stage kLabelWithinLimit{"label", label_within_limit};
 const Stage kSeed{"seed", seed, [](const Sizing& size) { return Seeder::workspace(size.exec, size.task, size.rows); }};
 const Stage kTrain{"train", train_surveyed, training_workspace, true};
 const Stage kFillEmptyClusters{"fill empty clusters", fill,
                                [](const Sizing& size) { return filling_workspace(size.exec, size.task, size.rows); }};
 const Stage kLloyd{"iterate", iterate<true>, lloyd_workspace<true>};
 const Stage kLloydToKeepLabels{"iterate", iterate<false>, lloyd_workspace<false>};
-const Stage kKeepBest{"keep the best run", keep_best,
-                      [](const Sizing& size) { return Bytes{0, bytes_for<double>(size.task.centroid_values())}; }};
+const Stage kKeepBest{"keep the best run", keep_best, best_run_workspace};
 const Stage kRelabel{"label", relabel};
 const Stage kKeepLabels{"label", keep_labels};
 const Stage kLabelBest{"label", label_best};
+const Stage kLoadBest{"load the best run", load_best};
 const Stage kLabelUnsurveyed{"survey and label", survey_and_label};
 const Stage kWriteCentroids{"write centroids", write_centroids};
 const Stage kGroup{"group", [](PipelineState& state) { group_on_device(state.exec, state.task, state.store); },

@@ -9,6 +9,14 @@ namespace flashkmeans::engine::stage {
 extern const Stage kSurvey;
 extern const Stage kSurveyAndLabel;
 extern const Stage kTrainUnsurveyed;  ///< Mini-batch training that reads only the rows it draws.
+extern const Stage kSurveyAndLabelByPrice;
+
+/// Under a size limit. The first passes answer for the auction's memory.
+extern const Stage kSurveyToTrainWithinLimit;
+extern const Stage kSurveyToAssignWithinLimit;
+extern const Stage kLimitedLloyd;
+extern const Stage kKeepBestWithinLimit;
+extern const Stage kLabelWithinLimit;
 
 /// Stages of a run.
 extern const Stage kSeed;
@@ -22,6 +30,7 @@ extern const Stage kKeepBest;
 extern const Stage kRelabel;
 extern const Stage kKeepLabels;  ///< Writes the centroids too.
 extern const Stage kLabelBest;
+extern const Stage kLoadBest;
 extern const Stage kLabelUnsurveyed;
 extern const Stage kWriteCentroids;
 extern const Stage kGroup;

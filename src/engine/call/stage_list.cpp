@@ -16,7 +16,8 @@ std::vector<Stage> stages_of_a_run(const Task& task, bool labels, const Stage& l
   std::vector<Stage> stages;
   if (task.minibatch) {
     stages.push_back(kTrain);
-    if (labels && may_leave_empty_clusters(task)) stages.push_back(kFillEmptyClusters);
+    // Under a size limit, a cluster may be needed although it is nobody's nearest.
+    if (labels && may_leave_empty_clusters(task) && !task.is_limited()) stages.push_back(kFillEmptyClusters);
   } else if (task.given < task.clusters) {
     stages.push_back(kSeed);
   }
@@ -35,7 +36,36 @@ bool surveys_before_training(const Task& task, bool labels) {
   return epochs_of(task) >= 1 && !needs_no_loading;
 }
 
+bool chooses_a_run(const Task& task) {
+  return task.runs() > 1 || (task.options->resume != nullptr && task.options->resume->run > 0);
+}
+
+/// It leaves the best run's centroids in the checkpoint.
+Pipeline sample_pipeline(const Task& task, const Bytes& held) {
+  const bool limited = task.is_limited();
+  Pipeline pipeline{task, held, limited ? kSurveyToTrainWithinLimit : kSurvey,
+                    stages_of_a_run(task, true, limited ? kLimitedLloyd : kLloyd)};
+  pipeline.each_run.push_back(limited ? kKeepBestWithinLimit : kKeepBest);
+  return pipeline;
+}
+
+Pipeline assign_pipeline(const Task& task, const Bytes& held) {
+  if (task.is_limited()) return {task, held, kSurveyToAssignWithinLimit, {}, {kLabelWithinLimit, kWriteCentroids}};
+  return {task, held, task.prices.empty() ? kSurveyAndLabel : kSurveyAndLabelByPrice, {}, {kWriteCentroids}};
+}
+
+Pipeline limited_fit_pipeline(const Task& task, const Bytes& held) {
+  Pipeline pipeline{task, held, kSurveyToTrainWithinLimit, stages_of_a_run(task, true, kLimitedLloyd)};
+  if (chooses_a_run(task)) {
+    pipeline.each_run.push_back(kKeepBestWithinLimit);
+    pipeline.last.push_back(kLoadBest);
+  }
+  pipeline.last.insert(pipeline.last.end(), {kLabelWithinLimit, kWriteCentroids});
+  return pipeline;
+}
+
 Pipeline fit_pipeline(const Task& task, const Bytes& held, bool labels) {
+  if (task.is_limited()) return limited_fit_pipeline(task, held);
   const Options& options = *task.options;
   if (task.minibatch && !surveys_before_training(task, labels))
     return {task,
@@ -44,7 +74,7 @@ Pipeline fit_pipeline(const Task& task, const Bytes& held, bool labels) {
             {},
             labels ? std::vector{kLabelUnsurveyed, kWriteCentroids} : std::vector{kWriteCentroids}};
 
-  const bool chooses = task.runs() > 1 || (options.resume != nullptr && options.resume->run > 0);
+  const bool chooses = chooses_a_run(task);
   const bool keeps_labels = has_lloyd(task) && !options.relabel && !chooses && options.max_iter > 0;
   Pipeline pipeline{task, held, kSurvey, stages_of_a_run(task, labels, keeps_labels ? kLloydToKeepLabels : kLloyd)};
   if (chooses) pipeline.each_run.push_back(kKeepBest);
@@ -66,17 +96,18 @@ StageList::StageList(const Call& call, const Task& task) {
     sample.longest = task.options->sample;
     sample.targets = {};
     sample.nearest = 0;
+    if (task.limit.max_size > 0)
+      sample.limit = {.balance = std::max(1.0, static_cast<double>(task.limit.max_size) * task.clusters /
+                                                   static_cast<double>(task.longest))};
     const Bytes collected = rows_->workspace() + weights_.emplace(task, task.weights, *task.options).workspace();
     bind_sample(sample);
-    pipelines.push_back({sample, held + collected, kSurvey, stages_of_a_run(sample, true, kLloyd)});
-    pipelines.back().each_run.push_back(kKeepBest);
+    pipelines.push_back(sample_pipeline(sample, held + collected));
 
     Task all = task;
     all.given = 0;
-    pipelines.push_back({all, held + Bytes{0, 8 * task.centroid_values()}, kSurveyAndLabel, {}, {kWriteCentroids}});
+    pipelines.push_back(assign_pipeline(all, held + Bytes{0, 8 * task.centroid_values()}));
   } else {
-    pipelines.push_back(call.trains ? fit_pipeline(task, held, call.labels)
-                                    : Pipeline{task, held, kSurveyAndLabel, {}, {kWriteCentroids}});
+    pipelines.push_back(call.trains ? fit_pipeline(task, held, call.labels) : assign_pipeline(task, held));
   }
   if (task.targets.order) pipelines.back().last.push_back(kGroup);
 }

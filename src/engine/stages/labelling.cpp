@@ -32,9 +32,10 @@ Labelling::Labelling(const Executor& exec, const Task& task, const RowStore& sto
 
 void Labelling::visit(const StoredBlock& block) {
   Ops& ops = exec_.ops;
-  if (nearest_) {
-    nearest_->visit(block);
-  } else if (assigns(block)) {
+  if (nearest_) nearest_->visit(block);
+  if (request_.labeller) {
+    request_.labeller(block);
+  } else if (!nearest_ && assigns(block)) {
     const Model basis = model_.whole(request_.basis);
     const Visit visit = request_.tracked.value_or(Visit::first);
     if (!centroids_prepared_) ops.prepare_centroids(basis, visit);

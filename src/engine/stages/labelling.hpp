@@ -14,7 +14,8 @@ struct LabelRequest {
   double* basis = nullptr;  ///< The centroids to assign to, if not the model's. Distances are always to the model's.
   bool inertia = true;
   bool counts = true;
-  bool per_row = true;  ///< Labels and distances go to the task's targets.
+  bool per_row = true;         ///< Labels and distances go to the task's targets.
+  BlockVisitor labeller = {};  ///< Writes a block's labels, if those are not simply the nearest centroids.
 };
 
 /// A pass that labels and measures the rows.

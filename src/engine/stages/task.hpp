@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "engine/rows/shard.hpp"
+#include "engine/stages/balance/limit.hpp"
 #include "flashkmeans/kmeans.hpp"
 
 namespace flashkmeans::engine {
@@ -37,6 +38,7 @@ struct Targets {
   std::mutex* sink_turn = nullptr;
   Summary* summaries = nullptr;
   NearestTargets nearest = {};
+  Target<double> prices = {};
 
   [[nodiscard]] bool want_distances() const { return distances || sink_wants_distances; }
 };
@@ -51,8 +53,15 @@ struct Task : Shard {
   int32_t nearest = 0;  ///< Centroids to list for each row.
   RowInput start;       ///< One problem, or as many as the rows have.
   int32_t given = 0;    ///< Centroids in `start` for each problem.
+  SizeLimit limit;
+  std::span<const double> prices;  ///< To label by: for one problem, or as many as the rows have.
   Targets targets;
 
+  [[nodiscard]] bool is_limited() const { return limit.max_size > 0 || limit.balance > 0; }
+  /// Whether a label may be another than the nearest centroid.
+  [[nodiscard]] bool has_prices() const { return is_limited() || !prices.empty(); }
+  /// The size limit for a problem of so many rows.
+  [[nodiscard]] int64_t most_rows(int64_t all) const { return engine::most_rows(limit, all, clusters); }
   [[nodiscard]] int64_t all_clusters() const { return int64_t{problems} * clusters; }
   [[nodiscard]] int64_t centroid_values() const { return all_clusters() * dims(); }
   [[nodiscard]] bool cosine() const { return options->metric == Metric::cosine; }

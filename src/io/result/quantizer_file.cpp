@@ -34,6 +34,7 @@ Quantizer QuantizerDesign::make(const Resources& resources) const {
   Quantizer quantizer(shape, resources);
   quantizer.set_sizes(sizes);
   quantizer.set_beam(beam);
+  quantizer.set_balance(balance);
   return quantizer;
 }
 
@@ -54,7 +55,8 @@ QuantizerWriter::QuantizerWriter(const StagedFile& file, const QuantizerRecord& 
     arrays.push_back({"labels", Scalar::i32, {planned.rows}, &layout_.labels});
     arrays.push_back({"coarse_centroids", Scalar::f64, {design.coarse_clusters, shape.dims}, &coarse});
   }
-  const bool is_plain = design.beam == 1 && !design.rotated && design.coarse_clusters == 0 && !design.sizes_differ();
+  const bool is_plain = design.beam == 1 && !design.rotated && design.coarse_clusters == 0 && !design.sizes_differ() &&
+                        design.balance.ratio == 0;
   lay_out_archive(file, FileKind::quantizer, arrays, stored_bytes(columns_),
                   is_plain ? kFormatVersion : kQuantizerFormatVersion);
   write_all<int64_t>(file, sizes, design.sizes);
@@ -69,6 +71,8 @@ void QuantizerWriter::finish(const Quantizer& quantizer, const QuantizerRecord& 
   ArchiveWriter archive(file_);
   archive.set("kind", std::string(record.design.shape.kind == QuantizerKind::product ? "product" : "residual"));
   archive.set("beam", record.design.beam);
+  archive.set("balance", quantizer.balance().ratio);
+  archive.set("balanced_rows", quantizer.balance().rows);
   archive.set("error", record.stats->error);
   archive.set("command_line", record.command_line);
   if (!columns_.empty()) archive.add("columns", columns_);
@@ -112,6 +116,8 @@ QuantizerReader::QuantizerReader(const std::string& path)
   design.sizes = archive.all<int64_t>("sizes");
   design.sizes.resize(shape.codebooks, shape.clusters);
   archive.get("beam", design.beam);
+  archive.get("balance", design.balance.ratio);
+  archive.get("balanced_rows", design.balance.rows);
   archive.get("command_line", record_.command_line);
   if (archive.has("counts")) {
     record_.stats = {0, archive.all<int64_t>("counts", 2)};

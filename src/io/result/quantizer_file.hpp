@@ -21,6 +21,7 @@ struct QuantizerDesign {
   int beam = 1;
   bool rotated = false;
   int64_t coarse_clusters = 0;
+  CodeBalance balance = {};
 
   [[nodiscard]] bool sizes_differ() const;
   [[nodiscard]] int64_t code_row_bytes() const { return shape.codebooks * shape.code_bytes(); }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "engine/stages/balance/limit.hpp"
 #include "io/result/archive.hpp"
 #include "io/text.hpp"
 
@@ -106,6 +107,11 @@ std::vector<Row> read_table(const ArchiveReader& archive, const std::string& gro
 }
 
 }  // namespace
+
+int64_t size_limit_of(const RunRecord& record) {
+  const Settings& settings = record.settings;
+  return engine::most_rows({settings.max_size, settings.balance}, record.rows - record.skipped_rows, settings.clusters);
+}
 
 uint64_t checksum(std::span<const double> values, uint64_t before) {
   if (values.empty()) return before;

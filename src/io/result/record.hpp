@@ -33,7 +33,11 @@ struct Settings {
   std::string method = "lloyd";
   double epochs = 0;
   bool no_labels = false;
+  int64_t max_size = 0;
+  double balance = 0;
+  bool by_prices = false;
 
+  [[nodiscard]] bool is_limited() const { return max_size > 0 || balance > 0; }
   [[nodiscard]] bool is_minibatch() const { return method == "minibatch"; }
 };
 
@@ -56,6 +60,9 @@ void for_each_setting(const Visitor& visit) {
   visit("method", "--method", &Settings::method);
   visit("epochs", "--epochs", &Settings::epochs);
   visit("no_labels", "--no-labels", &Settings::no_labels);
+  visit("max_size", "--max-size", &Settings::max_size);
+  visit("balance", "--balance", &Settings::balance);
+  visit("by_prices", "--prices", &Settings::by_prices);
 }
 
 struct RunRecord {
@@ -80,6 +87,9 @@ struct RunRecord {
   Timings seconds;  ///< After a resumption, only what followed it.
   double total_seconds = 0;
 };
+
+/// In rows, for a run that has one.
+int64_t size_limit_of(const RunRecord& record);
 
 /// CRC-32 of the values' bytes, continuing from `before`.
 uint64_t checksum(std::span<const double> values, uint64_t before = 0);

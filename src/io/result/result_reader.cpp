@@ -34,6 +34,8 @@ ResultReader::ResultReader(const std::string& path)
     if (nearest[0] != record_.rows || nearest[1] > centroids[0] || nearest != archive_->shape("nearest_distances", 2))
       refuse(path, "the result is damaged: its nearest centroids do not fit its labels");
   }
+  if (archive_->has("prices") && archive_->shape("prices", 1)[0] != centroids[0])
+    refuse(path, "the result is damaged: its prices do not fit its centroids");
   if (!record_.columns.empty() && std::ssize(record_.columns) != record_.dims) {
     refuse(path, "the result is damaged: its column names do not fit its centroids");
   }
@@ -49,6 +51,8 @@ ResultReader::ResultReader(const std::string& path)
 ResultReader::~ResultReader() = default;
 
 bool ResultReader::has_distances() const { return has_labels() && archive_->has("distances"); }
+
+std::vector<double> ResultReader::prices() const { return archive_->all<double>("prices"); }
 
 void ResultReader::read_centroids(int64_t first, std::span<double> out) const {
   archive_->read("centroids", first, out);

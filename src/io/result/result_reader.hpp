@@ -24,6 +24,8 @@ class ResultReader {
   /// Empty without labels.
   [[nodiscard]] const std::vector<int64_t>& counts() const { return counts_; }
   [[nodiscard]] bool has_distances() const;
+  /// Empty without a size limit.
+  [[nodiscard]] std::vector<double> prices() const;
 
   void read_centroids(int64_t first, std::span<double> out) const;
   void read_labels(int64_t first, std::span<int32_t> out) const;

@@ -27,6 +27,7 @@ ResultWriter::ResultWriter(StagedFile& file, const RunRecord& planned, ResultPar
     arrays.push_back({"counts", Scalar::i64, {clusters}, &counts_});
     arrays.push_back({"labels", Scalar::i32, {rows_}, &layout_.labels});
   }
+  if (planned.settings.is_limited()) arrays.push_back({"prices", Scalar::f64, {clusters}, &prices_});
   if (parts.distances) arrays.push_back({"distances", Scalar::f64, {rows_}, &layout_.distances});
   layout_.nearest_count = planned.nearest;
   if (planned.nearest > 0) {
@@ -50,6 +51,10 @@ void ResultWriter::write_clusters(const Result& result, int64_t memory) {
   put(file_, centroids_, 0, std::span(result.centroids));
   if (counts_ != 0) put(file_, counts_, 0, std::span(result.counts));
   if (order_ != 0) write_lists(result.counts, memory);
+}
+
+void ResultWriter::write_prices(std::span<const double> prices) {
+  if (prices_ != 0) put(file_, prices_, 0, prices);
 }
 
 /// A counting sort of one block of labels at a time; each cluster's piece goes to the end of its list so far.

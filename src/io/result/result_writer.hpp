@@ -38,6 +38,8 @@ class ResultWriter {
   [[nodiscard]] const RowLayout& layout() const { return layout_; }
   /// Once all rows are written, adds the centroids, the counts and the lists, which take at most `memory` bytes.
   void write_clusters(const Result& result, int64_t memory);
+  /// Empty without a size limit.
+  void write_prices(std::span<const double> prices);
   /// Completes the file. The caller commits it.
   void finish(const RunRecord& record);
 
@@ -49,6 +51,7 @@ class ResultWriter {
   RowLayout layout_;
   int64_t centroids_ = 0;
   int64_t counts_ = 0;
+  int64_t prices_ = 0;
   int64_t order_ = 0;
   int64_t offsets_ = 0;
 };

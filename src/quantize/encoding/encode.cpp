@@ -51,11 +51,13 @@ PassNeeds encoding_needs(const Call& call, const Model& model, DType type, bool 
 
 class Encoding {
  public:
-  Encoding(Call& call, const Model& model, const Shard& shard, const CodeOutputs& outputs)
+  Encoding(Call& call, const Model& model, const Shard& shard, const CodeOutputs& outputs,
+           std::vector<std::vector<int32_t>> given)
       : call_(call),
         model_(model),
         shard_(shard),
         outputs_(outputs),
+        given_(std::move(given)),
         staged_(outputs.write || (!call.on_cpu() && !shard.rows.on_device() && (outputs.codes || outputs.labels))),
         passes_(call, shard, encoding_needs(call, model, shard.rows.type(), outputs.stats != nullptr, staged_), {}),
         own_(engine::take_workspace<EncodingArrays>(
@@ -96,7 +98,8 @@ class Encoding {
     int32_t* coarse_labels = staged_ || outputs_.labels == nullptr ? block.labels : outputs_.labels + block.first;
     encoder.label_coarsely(block.rows, coarse_labels);
     const RowBlock covered = encoder.transform(block.rows, coarse_labels);
-    const Labels labels = encoder.encode(covered);
+    const Labels labels =
+        given_.empty() ? encoder.encode(covered) : encoder.adopt(given_, block.first, block.rows.rows);
     if (own_.errors) {
       own_.errors->add(call_, encoder.residuals(covered, labels));
       call_.ops.for_each(rows, model_.books(), CountUses{encoder.books(), labels, nullptr, {}, own_.counts});
@@ -144,6 +147,7 @@ class Encoding {
   const Model& model_;
   const Shard& shard_;
   const CodeOutputs& outputs_;
+  std::vector<std::vector<int32_t>> given_;
   bool staged_;
   RowPasses passes_;
   engine::Workspace<EncodingArrays> own_;
@@ -159,15 +163,16 @@ Shard unweighted(const RowInput& rows) {
 
 }  // namespace
 
-void encode(Call& call, const Model& model, const Rows& rows, const CodeOutputs& outputs) {
+void encode(Call& call, const Model& model, const Rows& rows, const CodeOutputs& outputs, const JointCodes& joint) {
   require(!model.centroids.empty(), "the quantizer has not been trained");
   require(outputs.labels == nullptr || !model.coarse->empty(), "there are no labels without coarse centroids");
   const Shard shard = unweighted(checked_rows(rows, model));
   require(!shard.rows.on_device() || !call.on_cpu(), "the rows are in GPU memory, but the device is the CPU");
-  call.introduce(model.values());
+  call.introduce(model.values() + bits_as<uint64_t>(model.balance.ratio));
+  std::vector<std::vector<int32_t>> given = joint(shard);
   call.monitor.progress.rows_total = shard.rows.rows();
   call.monitor.enter(Phase::labelling);
-  Encoding(call, model, shard, outputs).run();
+  Encoding(call, model, shard, outputs, std::move(given)).run();
   call.monitor.report();
 }
 

@@ -118,6 +118,12 @@ Labels Encoder::encode_in_turn(RowBlock covered, int32_t books) const {
   return labels;
 }
 
+Labels Encoder::adopt(const std::vector<std::vector<int32_t>>& codes, int64_t first, int32_t rows) const {
+  const Labels labels{labels_, rows};
+  for (int32_t book = 0; book < model_.books(); ++book) call_.exec.copy_now(labels.of(book), &codes[book][first], rows);
+  return labels;
+}
+
 RowBlock Encoder::residuals(const RowBlock& covered, const Labels& labels) const {
   call_.ops.for_each(covered.rows, 1, Subtract{covered, device_.books, 0, model_.books(), labels, rest_});
   return with_values(covered, rest_);

@@ -33,6 +33,8 @@ class Encoder {
   [[nodiscard]] RowBlock transform(const RowBlock& rows, int32_t* coarse_labels) const;
   [[nodiscard]] Labels encode(const RowBlock& covered) const;
   [[nodiscard]] Labels encode_in_turn(RowBlock covered, int32_t books) const;
+  /// Takes a block's codes from those of all rows, in host memory.
+  [[nodiscard]] Labels adopt(const std::vector<std::vector<int32_t>>& codes, int64_t first, int32_t rows) const;
   [[nodiscard]] RowBlock residuals(const RowBlock& covered, const Labels& labels) const;
 
   [[nodiscard]] const Codebooks& books() const { return device_.books; }

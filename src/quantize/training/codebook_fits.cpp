@@ -18,6 +18,7 @@ class NoLabels final : public RowSink {
 Resources engine_resources(const Call& call) {
   Resources resources = call.hardware.resources;
   resources.rows_are_local = true;
+  if (call.comm.alone()) resources.communicator = nullptr;
   return resources;
 }
 
@@ -50,7 +51,7 @@ Options options_for(const Model& model, const CodebookFits& fits, const RowSourc
   options.weights = weights.rows() > 0 ? Rows(weights) : Rows();
   options.sample = 0;
   // Choosing among runs needs the last pass, and mini-batch training fills its empty clusters in it.
-  options.relabel = options.n_init > 1 || fits.minibatch;
+  options.relabel = options.n_init > 1 || fits.minibatch || fits.balance > 0;
   MatrixView& start = options.start;
   if (fits.warm) {
     start = {.data = model.centroids.data(),
@@ -69,6 +70,15 @@ Options options_for(const Model& model, const CodebookFits& fits, const RowSourc
   return options;
 }
 
+/// Labels under a size limit. It opens with no prices, so training, resuming and encoding all find the same.
+void assign_within(const SizeLimit& limit, Call& call, engine::Engine& engine, const Model& model, int32_t book,
+                   const Rows& rows, const Outputs& outputs) {
+  const MatrixView codebook{model.codebook(book).data(), DType::f64, model.sizes[book], model.width()};
+  const Options options{.on_progress = call.on_progress};
+  engine.settings.limit = limit;
+  call.hand_over([&] { engine.run(rows, &codebook, options, outputs); });
+}
+
 class Fitter {
  public:
   Fitter(Call& call, Model& model, const Shard& shard, const CodebookFits& fits, int32_t first, const Bytes& held)
@@ -79,6 +89,11 @@ class Fitter {
         weights_(shard.weights),
         engine_(resources_beside(call, held), call.hardware.backends) {
     call.exec.memory.set_limit({});  // Idle memory goes back, since the engine has a pool of its own.
+    engine_.settings.limit = {.balance = fits.balance};
+  }
+
+  void assign(const Rows& rows, int32_t book, const Outputs& outputs) {
+    assign_within({.balance = fits_.balance}, call_, engine_, model_, book, rows, outputs);
   }
 
   /// Without labels in `outputs`, none are wanted.
@@ -129,9 +144,47 @@ class Fitter {
 
 bool starts_on_the_rows(const Model& model) { return model.is_residual() && !model.transforms(); }
 
+void fit_balanced_levels(Call& call, Model& model, const Sample& rows, int32_t first, const CodebookFits& fits) {
+  call.exec.memory.set_limit({});
+  const auto supply = codebook_rows(call, model, rows.shard, 0, room_for_rows(call, fits), rows.held);
+  Fitter fitter(call, model, rows.shard, fits, first, supply->held);
+  for (int32_t book = 0; book < model.books(); ++book) {
+    if (book >= first) fitter.fit(supply->rows_for(book), book, {}, false);
+    if (book + 1 == model.books()) break;
+    const Rows residuals = supply->rows_for(book);
+    fitter.assign(residuals, book, supply->next_labels());
+    supply->subtract(book);
+  }
+}
+
 }  // namespace
 
+std::vector<std::vector<int32_t>> balanced_codes(Call& call, const Model& model, const Shard& shard) {
+  if (model.balance.ratio == 0) return {};
+  const int64_t rows = call.comm.sum(shard.rows.rows());
+  const auto limit_of = [&](int64_t codewords) {
+    return engine::most_rows({.balance = model.balance.ratio}, std::max(rows, model.balance.rows), codewords);
+  };
+  if (rows <= limit_of(std::ranges::max(model.sizes))) return {};
+  survey_rows(call, shard, false, {});
+  std::vector<std::vector<int32_t>> codes(model.books(), std::vector<int32_t>(shard.rows.rows()));
+  const CodebookFits fits{.reserved_bytes = call.stated_budget() / 4 * 3};
+  const auto supply = codebook_rows(call, model, shard, 0, room_for_rows(call, fits), {});
+  engine::Engine engine(resources_beside(call, supply->held), call.hardware.backends);
+  call.exec.memory.set_limit({});
+  for (int32_t book = 0; book < model.books(); ++book) {
+    const Rows covered = supply->rows_for(book);
+    assign_within({.max_size = limit_of(model.sizes[book])}, call, engine, model, book, covered,
+                  {.labels = codes[book].data()});
+    if (!model.is_residual() || book + 1 == model.books()) continue;
+    call.exec.copy_now(supply->next_labels().labels, codes[book].data(), shard.rows.rows());
+    supply->subtract(book);
+  }
+  return codes;
+}
+
 void fit_codebooks(Call& call, Model& model, const Sample& rows, int32_t first, const CodebookFits& fits) {
+  if (fits.balance > 0 && model.is_residual()) return fit_balanced_levels(call, model, rows, first, fits);
   int32_t book = first;
   if (book == 0 && starts_on_the_rows(model))
     Fitter(call, model, rows.shard, fits, first, rows.held).fit(InputRows(rows.shard.rows), book++, {}, false);
@@ -154,6 +207,7 @@ Bytes least_memory_to_fit(const Call& call, const Model& model, const Shard& sha
   Resources resources = engine_resources(call);
   resources.device_memory = resources.host_memory = 1;
   engine::Engine engine(resources, call.hardware.backends);
+  engine.settings.limit = {.balance = fits.balance};
   const InputRows weights(shard.weights);
   const auto largest = static_cast<int32_t>(std::ranges::max_element(model.sizes) - model.sizes.begin());
   Options options = options_for(model, fits, weights, largest, 1);

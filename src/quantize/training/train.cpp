@@ -23,6 +23,8 @@ void check_options(const Model& model, const Options& options, const QuantizerTr
   require(training.refine >= 0, "refine must not be negative");
   require(training.refine == 0 || !model.is_residual() || model.starts().back() <= kMostRefitted,
           "refitting takes at most 65,536 centroids in all; these are " + std::to_string(model.starts().back()));
+  require(training.balance == 0 || training.refine == 0, "refitting keeps no size limit, so balance takes no refine");
+  require(training.balance == 0 || !options.weights.given(), "a size limit takes no weights");
   require(!training.rotate || !model.is_residual(),
           "a rotation is for product quantizers; residual codes gain nothing");
   require(!training.rotate || options.start.rows == 0,
@@ -40,6 +42,7 @@ uint64_t hash_of(const Model& model, const Options& options, const QuantizerTrai
   add(options.init, options.start.rows, options.frozen, bits_as<uint64_t>(options.tol), options.seed, options.n_init,
       options.empty, options.sample, training.minibatch ? training.minibatch->max_iter : options.max_iter);
   if (training.minibatch) add(bits_as<uint64_t>(training.minibatch->epochs));
+  if (training.balance > 0) add(bits_as<uint64_t>(training.balance));
   return hash;
 }
 
@@ -47,6 +50,7 @@ class Training {
  public:
   Training(Call& call, const Model& model, const Options& options, const QuantizerTraining& training)
       : call_(call), options_(options), training_(training), model_(model), hash_(hash_of(model, options, training)) {
+    model_.set_balance({training.balance});
     model_.centroids.assign(model_.values(), 0.0);
     if (training.rotate) model_.rotation = identity_matrix(model_.dims());
   }
@@ -61,6 +65,7 @@ class Training {
     const int32_t largest = std::ranges::max(model_.sizes);
     require(sample.shard.longest >= largest, std::to_string(sample.shard.longest) + " rows are too few to train " +
                                                  std::to_string(largest) + " centroids");
+    if (training_.balance > 0) model_.balance.rows = sample.shard.longest;
     std::optional<Sample> for_rotation;
     if (training_.rotate)
       for_rotation.emplace(call_, sample.shard, rotation_rows(model_), options_.seed + 1, sample.held);
@@ -97,7 +102,8 @@ class Training {
   [[nodiscard]] RefitRule refit_rule() const { return {static_cast<int32_t>(options_.frozen), training_.rotate}; }
 
   CodebookFits codebook_fits() {
-    CodebookFits fits{.options = options_, .minibatch = training_.minibatch, .warm = training_.rotate};
+    CodebookFits fits{
+        .options = options_, .minibatch = training_.minibatch, .balance = training_.balance, .warm = training_.rotate};
     fits.before = [this](int32_t book) { announce(QuantizerStep::codebook, book, model_.books()); };
     fits.after = [this](int32_t book) {
       state_.codebooks = book + 1;

@@ -4,10 +4,10 @@
 #include <numeric>
 #include <utility>
 
-#include "base/distance.hpp"
 #include "base/trace.hpp"
 #include "engine/errors.hpp"
 #include "engine/stages/lloyd/refill.hpp"
+#include "engine/stages/lloyd/tolerance.hpp"
 
 namespace flashkmeans::engine {
 namespace {
@@ -189,21 +189,8 @@ void Lloyd::finalize(const int64_t* sums, bool halt_on_empty) {
 }
 
 void Lloyd::set_thresholds() {
-  const SumLayout& layout = survey_.column_sums;
-  const int64_t words = task_.problems * layout.problem_words();
-  const int32_t dims = task_.dims();
-  task_.comm().all_reduce(exec_, arrays_.column_sums, words);
-  const auto sums = exec_.download(arrays_.column_sums, words);
-  const auto origins = exec_.download(model_.running().origins, int64_t{task_.problems} * dims);
-  for (int32_t problem = 0; problem < task_.problems; ++problem) {
-    const auto rows = static_cast<double>(task_.rows_of(problem));
-    const int64_t* own = sums.data() + problem * layout.problem_words();
-    const double* origin = origins.data() + int64_t{problem} * dims;
-    const double offset =
-        sum_of_squares(dims, [&](int j) { return round_exact(layout.values, own + j, dims) / rows - origin[j]; });
-    const double variance = std::max(0.0, survey_.plain_scatter[problem] / rows - offset) / dims;
-    tracks_[problem].threshold = task_.options->tol * variance;
-  }
+  const std::vector<double> thresholds = shift_thresholds(exec_, task_, model_, survey_, arrays_.column_sums);
+  for (int32_t problem = 0; problem < task_.problems; ++problem) tracks_[problem].threshold = thresholds[problem];
   needs_thresholds_ = false;
   upload_status();
 }

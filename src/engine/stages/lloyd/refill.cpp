@@ -54,12 +54,14 @@ struct Move {
 
 class Refiller {
  public:
-  Refiller(const Executor& exec, const Task& task, RowStore& store, const SumLayout& layout, int64_t* sums)
+  Refiller(const Executor& exec, const Task& task, RowStore& store, const SumLayout& layout, int64_t* sums,
+           const BlockVisitor& labeller)
       : exec_(exec),
         task_(task),
         store_(store),
         layout_(layout),
         sums_(sums),
+        labeller_(labeller),
         arrays_(take_workspace<RefillArrays>(exec.memory, exec, task, layout, store.layout())) {}
 
   void run(const DeviceModel& model, std::vector<Refill>& refills, bool hash_labels) {
@@ -114,7 +116,8 @@ class Refiller {
     });
     store_.sweep([&](const StoredBlock& block) {
       model.prepare(block);
-      if (!block.tracked) exec_.ops.assign(model.whole(), block, Visit::first, layout_, nullptr);
+      if (!block.tracked)
+        labeller_ ? labeller_(block) : exec_.ops.assign(model.whole(), block, Visit::first, layout_, nullptr);
       exec_.ops.measure(model.whole(), block, arrays_.distances, nullptr, nullptr);
       const int64_t first = task_.begin(refills.front().problem);
       const int64_t end = task_.problems > 1 ? task_.begin(refills.back().problem + 1) : block.rows.rows;
@@ -187,6 +190,7 @@ class Refiller {
   RowStore& store_;
   const SumLayout& layout_;
   int64_t* sums_;
+  const BlockVisitor& labeller_;
   Workspace<RefillArrays> arrays_;
   std::vector<RankedRow> taken_;
   std::vector<Move> moves_;
@@ -196,9 +200,9 @@ class Refiller {
 }  // namespace
 
 void refill(const Executor& exec, const Task& task, RowStore& store, const DeviceModel& model, const SumLayout& layout,
-            int64_t* sums, std::vector<Refill>& refills, bool hash_labels) {
+            int64_t* sums, std::vector<Refill>& refills, bool hash_labels, const BlockVisitor& labeller) {
   const TraceRange range("refill");
-  Refiller(exec, task, store, layout, sums).run(model, refills, hash_labels);
+  Refiller(exec, task, store, layout, sums, labeller).run(model, refills, hash_labels);
 }
 
 Bytes refill_workspace(const Executor& exec, const Task& task, const SumLayout& layout, const Layout& rows) {

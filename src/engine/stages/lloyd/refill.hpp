@@ -13,9 +13,10 @@ struct Refill {
   uint64_t label_hash = 0;
 };
 
-/// Moves the taken rows within `sums`, for the listed problems (ascending). The centroids must still be prepared.
+/// Moves the taken rows within `sums`, for the listed problems (ascending). The centroids must still be prepared,
+/// unless `labeller` writes the labels that a block has not kept.
 void refill(const Executor& exec, const Task& task, RowStore& store, const DeviceModel& model, const SumLayout& layout,
-            int64_t* sums, std::vector<Refill>& refills, bool hash_labels);
+            int64_t* sums, std::vector<Refill>& refills, bool hash_labels, const BlockVisitor& labeller = {});
 Bytes refill_workspace(const Executor& exec, const Task& task, const SumLayout& layout, const Layout& rows);
 
 /// The `label_hash` that one problem has under these centroids. It overwrites the labels.

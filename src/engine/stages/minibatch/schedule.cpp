@@ -8,12 +8,14 @@
 
 namespace flashkmeans::engine {
 
-double Schedule::default_epochs(int64_t rows, int64_t clusters) {
+double Schedule::default_epochs(int64_t rows, int64_t clusters, bool has_size_limit) {
   const auto count = static_cast<double>(std::max<int64_t>(rows, 1));
   const auto k = static_cast<double>(clusters);
   // More rows than these gain next to nothing.
   const double plenty = std::max({6e6, 1024 * k, std::min(4096 * k, count / 3)});
-  return std::min(std::clamp(0x1p21 / count, 3.0, 25.0), plenty / count);
+  const double epochs = std::min(std::clamp(0x1p21 / count, 3.0, 25.0), plenty / count);
+  // Prices take time to settle, and the centroids to follow them.
+  return has_size_limit ? std::min(4 * epochs, 25.0) : epochs;
 }
 
 Schedule::Schedule(int64_t rows, int32_t dims, int32_t clusters, double epochs) {

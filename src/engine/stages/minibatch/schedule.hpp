@@ -10,7 +10,7 @@ constexpr int kCurvePoints = 32;
 /// The sizes and rates of a training. They follow from the shape alone, by arithmetic that is the same everywhere.
 struct Schedule {
   Schedule(int64_t rows, int32_t dims, int32_t clusters, double epochs);
-  static double default_epochs(int64_t rows, int64_t clusters);
+  static double default_epochs(int64_t rows, int64_t clusters, bool has_size_limit = false);
 
   /// The share of the earlier batches that a step keeps.
   [[nodiscard]] double kept(int64_t step) const;

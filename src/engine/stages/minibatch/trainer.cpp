@@ -15,6 +15,7 @@ using minibatch::Quad;
 
 constexpr int32_t kPilotRows = 31;
 constexpr double kCheapShare = 0.5;
+constexpr double kOpeningShare = 0.9;  // An auction only raises prices.
 
 RowBlock counted(int64_t rows) { return dense_block(nullptr, DType::f32, 1, rows); }
 
@@ -36,6 +37,7 @@ Trainer::Arrays::Arrays(Carver& carver, const Executor& exec, const Task& task, 
   centroids = carver.device<Quad>(task.clusters * quads);
   axes = carver.device<Quad>(task.clusters * quads);
   stats = carver.device<minibatch::ClusterStats>(task.clusters);
+  demands = carver.device<minibatch::Demand>(task.is_limited() ? task.clusters : 0);
   groups = {carver.device<Quad>(schedule.most_groups * quads), carver.device<int32_t>(task.clusters)};
   state_bytes = carver.carved().device;
 
@@ -57,6 +59,7 @@ Trainer::Arrays::Arrays(Carver& carver, const Executor& exec, const Task& task, 
   polled = carver.pinned<Poll>(2);
 
   carver.allow({0, bytes_for<double>(4 * quads * (kPilotRows + 2))});
+  if (task.is_limited()) carver.allow({0, bytes_for<minibatch::Demand>(task.clusters)});
   // The draws of a batch, of the start and of the pilot each have two sizes.
   for (const int64_t count :
        {rows, task.clusters - task.given - (task.clusters - task.given) / rows * rows, int64_t{2} * kPilotRows})
@@ -98,7 +101,8 @@ minibatch::Clusters Trainer::clusters() const {
           arrays_.axes,
           arrays_.stats,
           task_.spherical() ? arrays_.unit_centre : nullptr,
-          task_.spherical() ? static_cast<float>(frame_.scale) : 0};
+          task_.spherical() ? static_cast<float>(frame_.scale) : 0,
+          arrays_.demands};
 }
 
 // The median of a few rows is not led astray by outliers. Their largest deviation leaves room for 2^30 times more.
@@ -172,6 +176,7 @@ void Trainer::take_step() {
   draw_batch(step);
   if (schedule_.calibrates(step)) index_.calibrate(batch, clusters());
   position_.mode = index_.mode();
+  if (task_.is_limited()) ops_.for_each(task_.clusters, quads_, minibatch::ChargePrices{clusters()});
   index_.search(batch, clusters());
 
   // Nothing from here on may end the call, or a checkpoint would hold half a step.
@@ -183,6 +188,7 @@ void Trainer::take_step() {
       minibatch::UpdateClusters{clusters(), batch.vectors, batch.weights, batch.residuals, arrays_.order,
                                 arrays_.offsets, std::max<int64_t>(16, 3 * mean_rows), schedule_.kept(step),
                                 task_.given, 1.0 * schedule_.batch_rows / task_.clusters / schedule_.first_rate});
+  if (task_.is_limited()) adjust_prices();
   if (schedule_.refiles(step)) {
     if (schedule_.revives(step)) revive();
     index_.refile();
@@ -195,6 +201,23 @@ void Trainer::take_step() {
     exec_.device.record(event::polled + point % kPolls, Lane::compute);
   }
   ++position_.steps_done;
+}
+
+void Trainer::adjust_prices() {
+  const double share = static_cast<double>(task_.most_rows(task_.longest)) / static_cast<double>(task_.longest);
+  const double kept = schedule_.kept(position_.steps_done);
+  const Batch& batch = arrays_.batch;
+  ops_.for_each(task_.clusters, 16,
+                minibatch::AdjustPrices{arrays_.stats, arrays_.demands, batch.residuals, batch.codes.terms,
+                                        arrays_.offsets, schedule_.batch_rows, share * schedule_.batch_rows, kept});
+}
+
+std::vector<double> Trainer::prices() const {
+  std::vector<double> prices;
+  prices.reserve(task_.clusters);
+  for (const minibatch::Demand& demand : exec_.download(arrays_.demands, task_.clusters))
+    prices.push_back(kOpeningShare * demand.price / frame_.scale / frame_.scale);
+  return prices;
 }
 
 void Trainer::revive() {

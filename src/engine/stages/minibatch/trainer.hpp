@@ -11,7 +11,7 @@ namespace flashkmeans::engine {
 
 inline double epochs_of(const Task& task) {
   const double given = task.minibatch ? task.minibatch->epochs : 0;
-  return given > 0 ? given : Schedule::default_epochs(task.longest, task.clusters);
+  return given > 0 ? given : Schedule::default_epochs(task.longest, task.clusters, task.is_limited());
 }
 
 /// Mini-batch training of one problem, as docs/minibatch.md describes it. Every member holds the whole model and
@@ -32,6 +32,8 @@ class Trainer {
   /// Whether there is anything to describe.
   [[nodiscard]] bool has_begun() const { return position_.steps_done > 0; }
   [[nodiscard]] std::vector<IterationStats> curve() const;
+  /// Under a size limit, for an auction to open with.
+  [[nodiscard]] std::vector<double> prices() const;
 
  private:
   /// A checkpoint holds this, and then the arrays from `centroids` to `groups`, each padded to 256 bytes.
@@ -57,6 +59,7 @@ class Trainer {
     minibatch::Quad* centroids;
     minibatch::Quad* axes;
     minibatch::ClusterStats* stats;
+    minibatch::Demand* demands;
     CentroidIndex::Groups groups;
     int64_t state_bytes;
 
@@ -81,6 +84,7 @@ class Trainer {
   void draw_batch(int64_t step);
   void resume(const Checkpoint& checkpoint);
   void take_step();
+  void adjust_prices();
   void revive();
   void read_poll();
   void write_centroids();
