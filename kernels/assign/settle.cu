@@ -191,14 +191,15 @@ __device__ __forceinline__ int queue_unsure(const SettleArgs& args, RowSpan span
 #pragma unroll
     for (int i = 0; i < kRowsEach; ++i) {
       const bool present = i * kThreads < rows - first;
-      own_picks[i] = present ? plain_pick(picks[first + i * kThreads]) : kUnchanged;
+      own_picks[i] = present ? picks[first + i * kThreads] : kUnchanged;
       old_labels[i] = present && args.compare ? labels[first + i * kThreads] : -1;
     }
 #pragma unroll
     for (int i = 0; i < kRowsEach; ++i) {
-      const bool sure = is_sure(args, own_picks[i]);
-      shared.unsure_marks.mark(first, i * kThreads, !sure && own_picks[i] != kUnchanged);
-      shared.changed_marks.mark(first, i * kThreads, sure && own_picks[i] != old_labels[i]);
+      const int32_t pick = plain_pick(own_picks[i]);  // In the loop above, it would hold up the labels' loads.
+      const bool sure = is_sure(args, pick);
+      shared.unsure_marks.mark(first, i * kThreads, !sure && pick != kUnchanged);
+      shared.changed_marks.mark(first, i * kThreads, sure && pick != old_labels[i]);
     }
   }
   __syncthreads();
