@@ -18,6 +18,11 @@ struct SearchMethod {
   double given_up = 0;  ///< Share of the rows, likewise.
 
   [[nodiscard]] int probes() const { return sweeps ? 3 : 2; }
+  /// On real rows, twice the depth leaves about a quarter of the pairs.
+  [[nodiscard]] SearchMethod foreseen_at(int32_t deeper) const {
+    const double share = sweeps && deeper > depth ? static_cast<double>(depth) / deeper : 1;
+    return {greater(depth, deeper), sweeps, pairs * share * share, given_up};
+  }
 };
 
 class SearchCosts {
@@ -26,7 +31,7 @@ class SearchCosts {
   SearchCosts(const engine::Shape& shape, const Tiling& tiling, const Card& card, double crowd)
       : dims_(shape.dims),
         row_bytes_(shape.dims * size_of(shape.type)),
-        products_per_clock_(tiling.format.for_wgmma ? 1800 : 650),
+        products_per_clock_(tiling.format.for_wgmma ? 1800 : 800),
         seconds_per_clock_(static_cast<double>(shape.rows) / card.multiprocessors / 1.7e9),
         scoring_(shape.clusters * greater(tiling.format.depth / products_per_clock_, 1.0 / 30)),
         measuring_(crowd * (8 + 0.7 * shape.dims)) {}

@@ -51,8 +51,8 @@ void group_centroids(const SearchSteps& steps, SearchLayout& layout, double usua
   steps.load_groups(layout);
 }
 
-/// Tries each method up to the layout's depth on some rows, and keeps the quickest.
-void choose_method(const SearchSteps& steps, const SearchCosts& costs, SearchLayout& layout) {
+/// Tries each method up to the layout's depth on some rows, and keeps the quickest. Returns the last that it tried.
+SearchMethod choose_method(const SearchSteps& steps, const SearchCosts& costs, SearchLayout& layout) {
   std::vector<SearchMethod> methods = {{}};
   for (const int32_t depth : kSearchDepths) {
     if (depth <= layout.method.depth) methods.push_back({depth, true});
@@ -72,7 +72,7 @@ void choose_method(const SearchSteps& steps, const SearchCosts& costs, SearchLay
     steps.try_method(layout);
     if (!best || cost(layout.method) < cost(*best)) best = layout.method;
   }
-  layout.method = best.value();
+  return std::exchange(layout.method, best.value());
 }
 
 }  // namespace
@@ -123,14 +123,14 @@ const SearchLayout* SearchPlanner::prepare(const SearchSteps& steps) {
   return layout_ ? &*layout_ : nullptr;
 }
 
-int32_t SearchPlanner::affordable_depth(const SearchSteps& steps, const Outlook& outlook) const {
+int32_t SearchPlanner::affordable_depth(const SearchSteps& steps, double needed_depth) const {
   const engine::Shape& shape = steps.model.shape;
   int32_t affordable = 0;
   for (const int32_t depth : kSearchDepths) {
     const double grouping = 1e-3 + shape.clusters * (60e-9 + shape.dims * depth * 1e-12);
     const double seconds =
         grouping + PrincipalAxes::expected_seconds(threads_.size(), shape.dims, depth - kernels::kLeadingColumns);
-    const double share = depth >= outlook.needed_depth ? kLikelyPlanningShare : kDoubtfulPlanningShare;
+    const double share = depth >= needed_depth ? kLikelyPlanningShare : kDoubtfulPlanningShare;
     if (depth <= steps.tiling.search_depth && seconds <= share * filter_seconds_) affordable = depth;
   }
   return affordable;
@@ -150,18 +150,29 @@ void SearchPlanner::decide(const SearchSteps& steps) {
   const bool is_forced = shape.search == Switch::on;
   const double at_best = costs.search({16, true, 4}, shape.clusters / 100, shape.clusters / kernels::kCellPlaces);
   const bool is_promising = (outlook.has_structure || costs.is_crowded()) && at_best < 0.6 * costs.filter();
-  const int32_t depth = is_forced ? steps.tiling.search_depth : is_promising ? affordable_depth(steps, outlook) : 0;
+  int32_t depth = is_forced      ? steps.tiling.search_depth
+                  : is_promising ? affordable_depth(steps, outlook.needed_depth)
+                                 : 0;
   const auto cost = [&] {
     return costs.search(layout_->method, layout_->grouping.groups(), layout_->grouping.cells());
   };
 
+  // The filter leaves better bounds for skipping.
+  const double worthwhile = (steps.tiling.most_movers > 0 ? 0.7 : 0.85) * costs.filter();
+
   const bool could_be_better = !layout_ || layout_->method.pairs > kFewPairs;
   if (could_be_better && depth > tried_depth_ && (depth >= 2 * tried_depth_ || depth == steps.tiling.search_depth)) {
-    tried_depth_ = depth;
-    layout_ = lay_out(steps, outlook, depth);
-    if (layout_) choose_method(steps, costs, *layout_);
-    // The filter leaves better bounds for skipping.
-    if (layout_ && !is_forced && cost() > (steps.tiling.most_movers > 0 ? 0.7 : 0.85) * costs.filter()) layout_.reset();
+    while (depth > tried_depth_) {
+      tried_depth_ = depth;
+      layout_ = lay_out(steps, outlook, depth);
+      if (!layout_) break;
+      const SearchMethod deepest = choose_method(steps, costs, *layout_);
+      if (is_forced || cost() <= worthwhile) break;
+      const int32_t deeper = std::min(2 * depth, affordable_depth(steps, 0));
+      if (costs.search(deepest.foreseen_at(deeper), layout_->grouping.groups(), layout_->grouping.cells()) < worthwhile)
+        depth = deeper;
+      layout_.reset();
+    }
   } else if (layout_) {
     steps.load_axes(*layout_);
     steps.load_groups(*layout_);

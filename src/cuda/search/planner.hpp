@@ -32,7 +32,7 @@ class SearchPlanner {
   };
 
   void decide(const SearchSteps& steps);
-  [[nodiscard]] int32_t affordable_depth(const SearchSteps& steps, const Outlook& outlook) const;
+  [[nodiscard]] int32_t affordable_depth(const SearchSteps& steps, double needed_depth) const;
   [[nodiscard]] std::optional<SearchLayout> lay_out(const SearchSteps& steps, const Outlook& outlook,
                                                     int32_t depth) const;
 
