@@ -18,6 +18,9 @@ from .settings import Settings
 from .shapes import Shape
 from .worker import NotMeasuredError, Worker
 
+WARM_UP_ITERATIONS = 2
+"""The first iteration may use other kernels than the rest."""
+
 
 class MemoryWatch:
     """The most GPU memory that was in use, over all processes, beyond what was in use at the start."""
@@ -158,15 +161,19 @@ class Comparison:
             self._shorten_if_slow(entry, watch)
         warm_up = not entry.record.get("shortened")
         if warm_up:
-            entry.record["first_seconds"] = entry.worker.call(entrant.run_once, entry.iterations, meanwhile=watch.look)
+            # A single timed run has only the warm-up to be compared with.
+            iterations = entry.iterations if entry.runs == 1 else min(entry.iterations, WARM_UP_ITERATIONS)
+            entry.worker.call(entrant.run_once, iterations, meanwhile=watch.look)
         watch.look()
         entry.record["peak_device_bytes"] = watch.peak
-        if warm_up:
+        if warm_up and entry.runs == 1:
             entry.worker.call(entrant.remember)
 
     def _time(self, entry: Entry) -> None:
         if len(entry.samples) < entry.runs:
             entry.samples.append(entry.worker.call(entrant.run_timed, entry.iterations))
+        if len(entry.samples) == 1 < entry.runs:
+            entry.worker.call(entrant.remember)
 
     def _collect(self, entry: Entry) -> None:
         entry.fit, agreement = entry.worker.call(entrant.outcome)

@@ -53,6 +53,9 @@ class Contender:
         """May overwrite `start`."""
         raise NotImplementedError
 
+    def release(self) -> None:
+        """Frees what its library keeps from call to call."""
+
 
 class OnDevice(Contender):
     """Takes the rows where they are and as they are."""
@@ -64,26 +67,26 @@ class OnDevice(Contender):
         return rows, rows[:, : shape.clusters]
 
 
-def fit_plan(plan: Any, rows: Array, start: Array, iterations: int) -> Any:
-    """The call of ours that every study times."""
-    return plan.fit(rows, start.shape[-2], init=start, max_iter=iterations, tol=0, empty="keep", relabel=False)
+def fit_plan(plan: Any, rows: Array, start: Array, iterations: int, **more: str) -> Any:
+    """The call of ours that every study times, on a plan or on the package itself."""
+    return plan.fit(rows, start.shape[-2], init=start, max_iter=iterations, tol=0, empty="keep", relabel=False, **more)
 
 
 class Ours(OnDevice):
     module = "flashkmeans"
     is_peer = False
     precision = "float64"
-    plan: Any = None
 
     def prepare(self, rows: Array, shape: Shape) -> tuple[Array, Array]:
         rows = rows[0] if shape.batch == 1 else rows
         return rows, rows[..., : shape.clusters, :]
 
     def fit(self, rows: Array, start: Array, iterations: int) -> Fit:
-        if self.plan is None:
-            self.plan = self.library.Plan(device=self.arrays.device)
-        result = fit_plan(self.plan, rows, start, iterations)
+        result = fit_plan(self.library, rows, start, iterations, device=self.arrays.device)
         return Fit(result.centroids, result.iterations, result.labels)
+
+    def release(self) -> None:
+        self.library.release_memory()
 
 
 class OurCommand(Contender):

@@ -18,6 +18,8 @@ from .shapes import Shape
 
 SHORT_CALL_SECONDS = 0.02
 """A call shorter than this is repeated for this long, since waking a process costs more than the call."""
+TURN_SECONDS = 0.12
+"""In a comparison, calls follow each other for this long, since a rested card runs faster than it can keep up."""
 
 
 def timed(arrays: HostArrays, action: Callable[[], Any]) -> tuple[float, Any]:
@@ -28,9 +30,9 @@ def timed(arrays: HostArrays, action: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - began, result
 
 
-def steady(sample: Callable[[], float]) -> float:
+def steady(sample: Callable[[], float], seconds: float = SHORT_CALL_SECONDS) -> float:
     samples = [sample()]
-    while sum(samples) < SHORT_CALL_SECONDS:
+    while sum(samples) < seconds:
         samples.append(sample())
     return median(samples)
 
@@ -75,7 +77,8 @@ class Entrant:
 
 
 def unload(state: Record) -> None:
-    state.pop("entrant", None)
+    if "entrant" in state:
+        state.pop("entrant").contender.release()
     if "arrays" in state:
         state["arrays"].release()
 
@@ -103,7 +106,7 @@ def run_once(state: Record, iterations: int) -> float:
 
 def run_timed(state: Record, iterations: int) -> tuple[float, int]:
     entrant: Entrant = state["entrant"]
-    seconds = steady(lambda: entrant.time(iterations))
+    seconds = steady(lambda: entrant.time(iterations), TURN_SECONDS)
     assert entrant.last is not None
     return seconds, most_iterations(entrant.last.iterations)
 
