@@ -127,6 +127,15 @@ LARGE = [
     Shape("largest", 64 * M, 128, 16 * M, "float32"),
 ]
 
+SMALL_CALLS = [
+    Shape("frames", 75_600, 128, 1000, "bfloat16", batch=32, target=1.3),
+    Shape("heads", 4096, 128, 64, "bfloat16", batch=24, target=1.2),
+    Shape("codebook", 16_384, 256, 1024, "bfloat16", target=1.2),
+    Shape("few-rows", 1024, 128, 256, "bfloat16"),
+    Shape("narrow-heads", 32_768, 64, 256, "bfloat16", batch=16),
+    Shape("wide-codebook", 65_536, 512, 4096, "bfloat16"),
+]
+
 GROUPS = {
     "suite": SUITE,
     "cliffs": CLIFFS,
@@ -135,6 +144,7 @@ GROUPS = {
     "loss": LOSS,
     "loss-cpu": [Shape("sift-4k", M, 128, 4096, "float32", source="sift")],
     "large": LARGE,
+    "small-calls": SMALL_CALLS,
 }
 
 

@@ -18,6 +18,7 @@ from .loss import time_to_loss
 from .results import Record, describe
 from .settings import Settings
 from .shapes import Shape
+from .small_calls import small_calls
 
 KERNELS = ("wgmma", "mma", "mma_k8")
 CENTROID_SPLITS = (1, 2, 4, 8, 16)
@@ -230,6 +231,7 @@ STUDIES = {
     "loss": Study(time_to_loss, "loss"),
     "loss-cpu": Study(time_to_loss, "loss-cpu"),
     "large": Study(large_run, "large", new_worker_for_each=True),
+    "small-calls": Study(small_calls, "small-calls"),
     "first-call": Study(first_call, "online,paper-8k", new_worker_for_each=True),
     "seeding": Study(seeding, "1Mx128:8192:float16,1Mx128:65536:float16"),
     "skew": Study(skew, "paper-8m"),

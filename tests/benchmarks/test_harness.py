@@ -18,7 +18,7 @@ def benchmark(folder, *arguments, environment=None):
     program = ["--program", os.environ["FLASHKMEANS_PROGRAM"]] if "FLASHKMEANS_PROGRAM" in os.environ else []
     fixed = ["--device", "cpu", "--repeats", "1", "--scratch", folder, "-o", output, *program]
     done = subprocess.run(
-        [ROOT / "scripts/benchmark", *arguments, *fixed],
+        [ROOT / "scripts/benchmark", *fixed, *arguments],
         capture_output=True,
         text=True,
         env=os.environ | {"PYTHON": sys.executable, "OMP_NUM_THREADS": "1"} | (environment or {}),
@@ -29,7 +29,7 @@ def benchmark(folder, *arguments, environment=None):
 
 def test_compares_with_the_cpu_peers(tmp_path):
     peers = "command,scikit-learn,faiss-cpu,plain,cuml"
-    done, records = benchmark(tmp_path, "--shapes", "3000x16:12,3x500x4:5:float16", "--peers", peers)
+    done, records = benchmark(tmp_path, "--shapes", "3000x16:12,3x500x4:5:float16", "--peers", peers, "--repeats", "2")
     assert done.returncode == 0, done.stderr
     single, batch = records["cpu", "3000x16:12"], records["cpu", "3x500x4:5:float16"]
     for record in single, batch:
@@ -67,11 +67,13 @@ def test_a_broken_peer_costs_only_its_own_row(tmp_path):
 
 
 def test_streaming_and_the_studies_that_need_no_gpu(tmp_path):
-    studies = ["streaming", "seeding", "first-call", "ablation", "sweep"]
+    studies = ["streaming", "seeding", "first-call", "ablation", "sweep", "small-calls"]
     done, records = benchmark(tmp_path, *studies, "--shrink", "20000", "--shapes", "2000x8:9", "--json-only")
     assert done.returncode == 0, done.stdout + done.stderr
     assert records.pop(("sweep", "2000x8:9"))["status"] == "unsupported"
     assert [key for key, record in records.items() if "status" in record] == []
+    assert records["small-calls", "2000x8:9"]["labels_right"]
+    assert "| 2,000 x 8 | 9 | float32 |" in done.stdout
     assert records["streaming", "past-2^31/20000"]["counts_right"]
     assert records["streaming", "past-2^31/20000"]["last_labels_right"]
     assert len(records["streaming", "column-chunks/20000"]["each_iteration_seconds"]) == 3
