@@ -57,6 +57,7 @@ class NumPy:
 class PyTorch(NumPy):
     def __init__(self, torch: Any) -> None:
         self._torch = torch
+        self._to_dlpack = torch.utils.dlpack.to_dlpack
         # It is not public, but spares each call the making of a Stream.
         self._raw_stream = getattr(
             torch._C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
@@ -66,7 +67,7 @@ class PyTorch(NumPy):
         if array.requires_grad or array.is_neg():
             array = array.detach().resolve_neg()
         # Tensor.__dlpack__ is several times slower, only to order streams, and we work on the tensor's own.
-        return self._torch.utils.dlpack.to_dlpack(array)
+        return self._to_dlpack(array)
 
     def stream(self, like: Array) -> int:
         return int(self._raw_stream(like.get_device()))
@@ -79,10 +80,12 @@ class PyTorch(NumPy):
             raise RuntimeError("this call waits for the GPU, so a CUDA graph cannot hold it; use flashkmeans.torch")
 
     def empty(self, like: Array, shape: tuple[int, ...], dtype: str) -> Array:
-        return self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=like.device)
+        # Given by name, the size is parsed in half the time.
+        return self._torch.empty(size=shape, dtype=getattr(self._torch, dtype), device=like.device)
 
     def address(self, array: Array) -> int:
-        return int(array.data_ptr())
+        address: int = array.data_ptr()
+        return address
 
     def dense_copy(self, array: Array, dtype: str) -> Array:
         return self.empty(array, array.shape, dtype).copy_(array.detach())
@@ -179,12 +182,14 @@ def _framework_of(value: object) -> NumPy | None:
 
 
 def is_array(value: object) -> bool:
-    return not value.dtype.hasobject if isinstance(value, np.ndarray) else _framework_of(value) is not None
+    if isinstance(value, np.ndarray):
+        return not value.dtype.hasobject
+    return type(value) in _by_type or _framework_of(value) is not None
 
 
 def adopt(value: object) -> tuple[Array, NumPy]:
     """The value as an array of a known framework, and that framework."""
-    if (framework := _framework_of(value)) is not None:
+    if (framework := _by_type.get(type(value)) or _framework_of(value)) is not None:
         return value, framework
     if np.ma.is_masked(value):  # type: ignore[no-untyped-call, unused-ignore]
         raise ValueError("the array has masked values; fill them or leave their rows out")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -99,8 +100,7 @@ def fit(
     """
     seeding, model = split_init(init)
     data = open_rows(x, reading, model.names if model else (), device, row_offsets)
-    problems = _problems(data, row_offsets)
-    *rows, dims = data.operand.shape
+    problems, rows, dims = _sizes(data, row_offsets)
     all_rows = process_group.meet(rows[-1]) if process_group else rows[-1]
     start = data.companion(model.centroids) if model else None
     start_rows = start.shape[-2] if start else 0
@@ -114,30 +114,32 @@ def fit(
 
     run = training_options(all_rows, tol=tol, seed=seed, n_init=n_init, empty=empty, frozen=frozen, sample=sample)
     limit = limit_options(max_size, balance)
-    run |= method_options(method, epochs, max_iter) | limit
+    run |= method_options(method, epochs, max_iter)
+    run |= limit
     labels = bool(method == "lloyd" or relabel or run["max_iter"] or run["n_init"] > 1 or run["sample"])
     if not labels and (distances or group):
         raise ValueError('distances and group need labels, which method="minibatch" lacks with relabel=False')
     if (listed := nearest_count(nearest, k)) and not relabel:
         raise ValueError("nearest needs the last pass, which relabel=False skips")
     run["metric"] = str(metric or "l2")
-    weighting = data.weights(weights, tuple(rows))
     settings = _core.make_settings(
         k,
         seeding,
         start,
-        weights=weighting,
+        weights=data.weights(weights, rows),
         relabel=bool(relabel),
         on_progress=relay(on_progress),
         nearest=listed,
         **run,
     )
-    shape = (*problems, k, dims)
-    result = _run(device, data, None, settings, shape, distances, group, listed, bool(limit), process_group, labels)
+    run["command"], run["start_rows"], run["weighted"] = "fit", start_rows, weights is not None
+    run["init"] = "file" if start_rows == k else seeding.replace("-", "")
+    shape, limited = (*problems, k, dims), bool(limit)
+    result = _run(
+        device, data, None, settings, rows, shape, distances, group, listed, limited, process_group, run, labels
+    )
     if method == "minibatch" and epochs is None and row_offsets is None:
         run["epochs"] = _core.default_epochs(min(run["sample"] or all_rows, all_rows), dims, k, **limit)
-    seeding = "file" if start_rows == k else seeding.replace("-", "")
-    result._run.update(run, command="fit", init=seeding, start_rows=start_rows, weighted=weights is not None)
     return result
 
 
@@ -172,27 +174,32 @@ def assign(
     if metric is None and model.metric is None:
         raise ValueError("this result does not record its metric; give metric=")
     data = open_rows(x, reading, model.names, device, row_offsets)
-    problems = _problems(data, row_offsets)
-    *rows, dims = data.operand.shape
+    problems, rows, dims = _sizes(data, row_offsets)
     given = data.companion(model.centroids)
     chosen_metric = str(metric or model.metric)
     k = given.shape[-2]
     listed = nearest_count(nearest, k)
     limit = limit_options(max_size, balance)
-    charged = given_prices(prices, centroids, [(k,), (*problems, k)])
+    charged = [] if prices is None else given_prices(prices, centroids, [(k,), (*problems, k)])
     settings = _core.make_settings(
         metric=chosen_metric,
-        weights=data.weights(weights, tuple(rows)),
+        weights=data.weights(weights, rows),
         on_progress=relay(on_progress),
         nearest=listed,
         prices=charged,
         **limit,
     )
+    run = {
+        **limit,
+        "by_prices": bool(charged),
+        "command": "assign",
+        "metric": chosen_metric,
+        "init": "file",
+        "start_rows": k,
+        "weighted": weights is not None,
+    }
     shape = (*problems, k, dims)
-    result = _run(device, data, given, settings, shape, distances, group, listed, bool(limit), process_group)
-    result._run.update(limit, by_prices=bool(charged))
-    result._run.update(command="assign", metric=chosen_metric, init="file", start_rows=k, weighted=weights is not None)
-    return result
+    return _run(device, data, given, settings, rows, shape, distances, group, listed, bool(limit), process_group, run)
 
 
 def release_memory() -> None:
@@ -202,10 +209,12 @@ def release_memory() -> None:
 
 
 def _on_this_plan(function: Callable[_Arguments, Result]) -> Callable[Concatenate[Plan, _Arguments], Result]:
+    alone: Callable[_Arguments, Result] = inspect.unwrap(function)  # Without `across_ranks`, which is one more call.
+
     def method(self: Plan, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Result:
         if kwargs.setdefault("device", self) is not self:
             raise TypeError("a plan has its own device")
-        return function(*args, **kwargs)
+        return (function if "process_group" in kwargs else alone)(*args, **kwargs)
 
     method.__doc__ = f"`flashkmeans.{function.__name__}` on this plan."
     return method
@@ -270,8 +279,8 @@ _idle_engines: dict[str | AutoDevice, list[Engine]] = {}
 
 
 def _use_idle_engine(device: str | AutoDevice, data: Data, work: Callable[[_core.Engine], Result]) -> Result:
-    if device == "auto" and data.operand.gpu >= 0:
-        device = f"cuda:{data.operand.gpu}"
+    if device == "auto" and (gpu := data.operand.gpu) >= 0:
+        device = f"cuda:{gpu}"
     try:
         engine = _idle_engines[device].pop()
     except (KeyError, IndexError):
@@ -292,58 +301,58 @@ def _run(
     data: Data,
     centroids: _core.Operand | None,
     settings: _core.Settings,
+    rows: tuple[int, ...],
     centroid_shape: tuple[int, ...],
     distances: bool,
     group: bool,
     nearest: int,
     limited: bool,
     ranks: Ranks | None,
+    record: dict[str, Any],
     labels: bool = True,
 ) -> Result:
-    rows = tuple(data.operand.shape[:-1])
-    *problems, k, _ = centroid_shape
+    """`record` is what a result file is to say about the run."""
+    clusters = centroid_shape[:-1]
+    like, empty, address = data.array, data.framework.empty, data.framework.address
 
     def work(engine: _core.Engine) -> Result:
         arrays = (
-            data.empty(centroid_shape, "float64"),
-            data.empty((*problems, k), "int64") if labels else None,
-            data.empty(rows, "int32") if labels else None,
-            data.empty(rows, "float64") if distances else None,
-            data.empty(rows, "int64") if group else None,
-            data.empty((*problems, k + 1), "int64") if group else None,
+            empty(like, centroid_shape, "float64"),
+            empty(like, clusters, "int64") if labels else None,
+            empty(like, rows, "int32") if labels else None,
+            empty(like, rows, "float64") if distances else None,
+            empty(like, rows, "int64") if group else None,
+            empty(like, (*clusters[:-1], clusters[-1] + 1), "int64") if group else None,
+            empty(like, (*rows, nearest), "int32") if nearest else None,
+            empty(like, (*rows, nearest), "float64") if nearest else None,
+            empty(like, clusters, "float64") if limited else None,
         )
-        lists = (
-            data.empty((*rows, nearest), "int32") if nearest else None,
-            data.empty((*rows, nearest), "float64") if nearest else None,
-        )
-        prices = data.empty((*problems, k), "float64") if limited else None
         if centroids is None:
             make_room(engine, data.operand, settings)
         # An array of no rows may have no address, which would mean that it is not wanted.
-        address = data.framework.address
-        addresses = [
-            0 if array is None else address(array) or address(arrays[0]) for array in (*arrays, *lists, prices)
-        ]
+        addresses = [0 if array is None else address(array) or address(arrays[0]) for array in arrays]
         stream = data.stream()
         if ranks:
             ranks.meet()
         report = engine.run(data.operand, centroids, settings, stream, addresses, ranks)
-        return Result(*arrays, report, nearest=lists[0], nearest_distances=lists[1], prices=prices)
+        return Result(*arrays[:6], report, record, *arrays[6:])
 
     def attempt() -> Result:
         if isinstance(device, Plan):
             return device._engine.use(work)
-        if device == "auto" and ranks and ranks.gpu is not None and data.operand.gpu < 0 and _core.gpus():
+        if ranks and device == "auto" and ranks.gpu is not None and data.operand.gpu < 0 and _core.gpus():
             return _use_idle_engine(f"cuda:{ranks.gpu}", data, work)
         return _use_idle_engine(device if isinstance(device, AutoDevice) else str(device), data, work)
 
+    record["columns"], record["shards"] = data.names, ()
     result = attempt() if ranks else retry_if_memory_is_short(data, attempt)
-    data.verify_unchanged()
-    data.restore_skipped_rows(result)
-    result._run.update(columns=data.names, shards=data.files.shards if data.files else ())
+    if data.files is not None:
+        data.verify_unchanged()
+        data.restore_skipped_rows(result)
+        record["shards"] = data.files.shards
     if not labels:  # Otherwise they tell these.
         stored_rows = rows[-1] if data.kept is None else len(data.kept)
-        result._run.update(rows=stored_rows, skipped_rows=stored_rows - rows[-1])
+        record.update(rows=stored_rows, skipped_rows=stored_rows - rows[-1])
     return result
 
 
@@ -376,13 +385,13 @@ def split_init(init: str | Array) -> tuple[str, Model | None]:
     return "kmeans++", open_model(init)
 
 
-def _problems(data: Data, row_offsets: Sequence[int] | Array) -> list[int]:
-    """The leading axis of per-problem outputs, if there is one."""
-    shape = data.operand.shape
+def _sizes(data: Data, row_offsets: Sequence[int] | Array) -> tuple[tuple[int, ...], tuple[int, ...], int]:
+    """The leading axis of per-problem outputs if there is one, the shape of per-row outputs, and D."""
+    shape = tuple(data.operand.shape)
     if row_offsets is None:
-        return shape[:-2]
+        return shape[:-2], shape[:-1], shape[-1]
     offsets, framework = adopt(row_offsets)
     if data.array is None or len(shape) != 2 or offsets.ndim != 1 or len(offsets) < 2:
         raise ValueError("row_offsets must be B + 1 row numbers, and x an N x D array")
     data.operand.split([whole("a row offset", offset) for offset in framework.to_numpy(offsets).tolist()])
-    return [len(offsets) - 1]
+    return (len(offsets) - 1,), shape[:-1], shape[-1]

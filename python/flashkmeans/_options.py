@@ -73,15 +73,15 @@ def nearest_count(nearest: int | None, k: int) -> int:
 
 def limit_options(max_size: int | None, balance: float | None) -> dict[str, Any]:
     """Empty if there is no size limit."""
+    if max_size is None and balance is None:
+        return {}
     if max_size is not None and balance is not None:
         raise ValueError("give either max_size or balance, not both")
     if max_size is not None and whole("max_size", max_size) == 0:
         raise ValueError("max_size is 0, but must be at least 1")
     if balance is not None and not 1 <= real("balance", balance) <= 1e9:
         raise ValueError(f"balance is {balance}, but must be from 1 to 1e9")
-    if max_size is not None:
-        return {"max_size": whole("max_size", max_size)}
-    return {} if balance is None else {"balance": float(balance)}
+    return {"max_size": whole("max_size", max_size)} if balance is None else {"balance": float(balance)}
 
 
 def method_options(method: Method, epochs: float | None, max_iter: int | None) -> dict[str, Any]:
@@ -112,6 +112,8 @@ def training_options(
 
 
 def _sample_rows(sample: float | str | None, rows: int) -> int:
+    if sample is None:
+        return 0
     if not (isinstance(sample, str) and sample.endswith("%")):
         return whole("sample", sample or 0)
     if not 0 < (percent := real("sample", sample[:-1])) <= 100:

@@ -16,10 +16,19 @@ from flashkmeans._options import Metric, whole
 
 __all__ = ["Clustering", "assign", "fit"]
 
-_TYPES = (torch.uint8, torch.int8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_TYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float64, torch.uint8, torch.int8)
 _FRAMEWORK = PyTorch(torch)
-# By process, GPU and threads. A forked child has none of its parent's threads, so it leaves those queues alone.
-_queues: dict[tuple[int, int, int], _core.Queue] = {}
+# By GPU and threads. A forked child has none of its parent's threads, so it can neither use nor destroy those queues.
+_queues: dict[tuple[int, int], _core.Queue] = {}
+_inherited_queues: list[_core.Queue] = []
+
+
+def _set_queues_aside() -> None:
+    _inherited_queues.extend(_queues.values())
+    _queues.clear()
+
+
+os.register_at_fork(after_in_child=_set_queues_aside)
 
 
 class Clustering(NamedTuple):
@@ -56,14 +65,14 @@ def _new_labels(x: torch.Tensor, centroids: torch.Tensor, metric: str = "l2") ->
         raise TypeError(f"x and the centroids are {x.dtype} and {centroids.dtype}, but must be among {_TYPES}")
     if x.device != centroids.device:
         raise ValueError(f"x is on {x.device}, but the centroids are on {centroids.device}")
-    return x.new_empty(x.shape[:-1], dtype=torch.int32)
+    return x.new_empty(size=x.shape[:-1], dtype=torch.int32)
 
 
 def _new_clustering(
     x: torch.Tensor, init: torch.Tensor, iterations: int, metric: str = "l2"
 ) -> tuple[torch.Tensor, torch.Tensor]:
     labels = _new_labels(x, init)
-    return x.new_empty((*x.shape[:-2], *init.shape[-2:]), dtype=torch.float64), labels
+    return x.new_empty(size=(*x.shape[:-2], *init.shape[-2:]), dtype=torch.float64), labels
 
 
 def _operand(tensor: torch.Tensor) -> _core.Operand:
@@ -75,12 +84,12 @@ def _enqueue(
     x: torch.Tensor, start: torch.Tensor, metric: str, iterations: int | None, labels: torch.Tensor, centroids: int
 ) -> None:
     gpu = x.get_device()
-    key = (os.getpid(), gpu, torch.get_num_threads() if gpu < 0 else 1)
-    queue = _queues.get(key) or _queues.setdefault(key, _core.Queue(*key[1:]))
+    key = (gpu, torch.get_num_threads() if gpu < 0 else 1)
+    queue = _queues.get(key) or _queues.setdefault(key, _core.Queue(*key))
     rows, given = _operand(x), _operand(start)
     call = queue.prepare(rows, given, metric, iterations)
     # PyTorch hands this memory out again only to later work on the same stream.
-    workspace = x.new_empty(call.workspace_bytes(), dtype=torch.uint8)
+    workspace = x.new_empty(size=(call.workspace_bytes(),), dtype=torch.uint8)
     queue.enqueue(call, _FRAMEWORK.stream(x) if gpu >= 0 else 0, workspace.data_ptr(), labels.data_ptr(), centroids)
 
 
