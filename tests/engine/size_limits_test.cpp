@@ -1,4 +1,6 @@
 // A size limit always holds, nearly at the least inertia, with the same bits however the call is laid out.
+#include <algorithm>
+
 #include "base/distance.hpp"
 #include "engine/errors.hpp"
 #include "engine/harness.hpp"
@@ -107,6 +109,16 @@ TEST(SizeLimits, InertiaIsWithinOnePercentOfTheExactOptimum) {
     EXPECT_NEAR(got.problems[0].inertia, inertia, 1e-12 * inertia);
     EXPECT_LE(inertia, 1.01 * least_inertia(table, limit));
   }
+}
+
+TEST(SizeLimits, LabelsWithoutTheirProofAreNotReturned) {
+  Random random(1);
+  Matrix rows = blobs(40, 2, 1, random);
+  rows.stretch(0x1p-520, 0);
+  const Matrix centroids = some_rows(rows, 10);
+  LimitedRig rig({.max_size = 4}, 10, {.threads = 1});
+  EXPECT_TRUE(is_error(error_of([&] { rig.assign(rows.view(), centroids.view()); }), ErrorCode::invalid_data,
+                       "scale the rows up"));
 }
 
 TEST(SizeLimits, ThousandsOfEqualRowsGetClustersOfTheirOwn) {

@@ -216,25 +216,28 @@ Auction::Outcome Auction::approach(const std::vector<double>& prices) {
 Auction::Outcome Auction::solve(std::vector<double> prices) {
   if (task_.longest == 0) return {0, std::vector<double>(task_.clusters)};
   constexpr int kExactingAttempts = 32;
-  constexpr int kMostAttempts = 200;  // In case rounding hides the proof. The limit holds all the same.
+  constexpr int kMostAttempts = 200;
   Effort effort{.leftover = 1.0 / 2048};
   Close close{std::move(prices)};
   double least_inertia = 0;
-  for (int attempt = 1;; ++attempt) {
+  for (int attempt = 1; attempt <= kMostAttempts; ++attempt) {
     close = bid(close, effort);
     const Totals& totals = close.totals;
     least_inertia = std::max(least_inertia, totals.distances - totals.regrets - close.vacancies);
     const bool is_exacting = attempt <= kExactingAttempts && totals.distances > 0;
     const double allowed = least_inertia * (is_exacting ? 1.005 : 1.009);
     const bool prices_explain = !is_exacting || totals.regretting <= share_of_rows(0.005);
-    if ((prices_explain && totals.distances <= allowed) || attempt == kMostAttempts) {
+    if (prices_explain && totals.distances <= allowed) {
       const double inertia = overflow_ + waiting_ > 0 ? seat_leftovers() : totals.distances;
-      if (inertia <= allowed || attempt == kMostAttempts) return {inertia, std::move(close.prices)};
+      if (inertia <= allowed) return {inertia, std::move(close.prices)};
       effort.leftover /= 16;
     }
     if (attempt % 8 == 0) effort.fineness /= 2;
     effort.easing = close.vacancies > std::max(totals.regrets, totals.distances / 500) ? 2 * effort.easing : 1;
   }
+  throw Error(ErrorCode::invalid_data,
+              "no labels under the size limit could be proven to be within 1% of the least inertia, as happens where "
+              "squared distances are below 1e-300; scale the rows up, or raise the limit");
 }
 
 void Auction::label(const StoredBlock& block, int64_t* changed) const {

@@ -20,7 +20,7 @@ class Auction {
   Auction(const Executor& exec, const Task& task, RowStore& store, const DeviceModel& model, const Survey& survey);
   static Bytes workspace(const Executor& exec, const Task& task, const Layout& layout);
 
-  /// Within the limit, and proven to be within 1% of the least inertia. Empty prices are zeros.
+  /// Within the limit, and proven to be within 1% of the least inertia, or it throws. Empty prices are zeros.
   Outcome solve(std::vector<double> prices);
   /// Roughly that, with a few rows over the limit. It returns the prices to open the next with.
   Outcome approach(const std::vector<double>& prices);
