@@ -43,13 +43,18 @@ class ClusteringParameters:
     apply_pca: bool = True
 
 
+def _seed(cp: Any) -> int:
+    """FAISS's may be negative."""
+    return int(cp.seed) % (1 << 64)
+
+
 def fit_options(cp: Any, method: Method) -> dict[str, Any]:
     """Of `fit`, for FAISS's clustering parameters or ours. Mini-batch training has no iterations."""
     return {
         "method": method,
         "max_iter": cp.niter if method == "lloyd" else None,
         "tol": 0,
-        "seed": cp.seed % (1 << 64),
+        "seed": _seed(cp),
         "n_init": cp.nredo,
     }
 
@@ -58,7 +63,7 @@ def subsample(cp: Any, k: int, x: Array, weights: Array = None) -> tuple[Array, 
     """At most `max_points_per_centroid` seeded rows for each centroid, and their weights."""
     if len(x) <= k * cp.max_points_per_centroid:
         return x, weights
-    rows = np.sort(np.random.default_rng(cp.seed % (1 << 64)).choice(len(x), k * cp.max_points_per_centroid, False))
+    rows = np.sort(np.random.default_rng(_seed(cp)).choice(len(x), k * cp.max_points_per_centroid, False))
     return x[rows], None if weights is None else adopt(weights)[0][rows]
 
 

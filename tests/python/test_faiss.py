@@ -115,3 +115,11 @@ def test_kmeans_has_the_parameters_of_faiss(vectors):
     assert not (quick.centroids % 1).any()
     with pytest.raises(AttributeError):
         flashkmeans.faiss.Kmeans(DIMS, 4, iterations=3)
+
+
+def test_kmeans_takes_numpy_integers(vectors):
+    x = vectors[0][:200]
+    given = {"niter": 2, "seed": -3, "max_points_per_centroid": 10}
+    plain = flashkmeans.faiss.Kmeans(x.shape[1], 5, **given)
+    wrapped = flashkmeans.faiss.Kmeans(x.shape[1], np.int64(5), **{name: np.int64(n) for name, n in given.items()})
+    assert wrapped.train(x) == plain.train(x)
