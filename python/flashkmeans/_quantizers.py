@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeVar
@@ -15,7 +16,7 @@ from flashkmeans._frameworks import Array, adopt
 from flashkmeans._inputs import Data, open_array, open_model
 from flashkmeans._kmeans import Plan, open_rows, resources_of, retry_if_memory_is_short, split_init
 from flashkmeans._options import Empty, Method, limit_options, method_options, training_options, whole
-from flashkmeans._reading import Reading, Unpack, warn
+from flashkmeans._reading import Reading, Unpack, readers, warn
 from flashkmeans._results import OnProgress, relay
 
 _Self = TypeVar("_Self", bound="_Quantizer")
@@ -65,6 +66,24 @@ class _Quantizer:
         if rotation is not None:
             quantizer._rotation = _float64("rotation", rotation, "D x D")
             quantizer.rotate = True
+        return quantizer
+
+    @classmethod
+    def load(cls: type[_Self], path: str | os.PathLike[str]) -> _Self:
+        """The quantizer in a file of `flashkmeans quantize`. The file's codes are not read."""
+        os.stat(path)  # A file that is not there is an OSError.
+        stored = readers().read_quantizer(os.fsencode(path))
+        if stored["kind"] != cls._kind:
+            raise ValueError(f"{os.fspath(path)} holds a {stored['kind']} quantizer, not a {cls._kind} one")
+        rotation, coarse = (
+            np.frombuffer(stored[name]).reshape(-1, stored["dims"]) if stored[name] else None
+            for name in ("rotation", "coarse")
+        )
+        centroids = np.frombuffer(stored["centroids"]).reshape(stored["shape"])
+        quantizer = cls.from_centroids(centroids, rotation=rotation, coarse=coarse)
+        quantizer._sizes = tuple(stored["sizes"]) if min(stored["sizes"]) < quantizer.k else ()
+        quantizer.beam, quantizer._columns = stored["beam"], stored["columns"]
+        quantizer.balance, quantizer._balanced_rows = stored["balance"] or None, stored["balanced_rows"]
         return quantizer
 
     @property

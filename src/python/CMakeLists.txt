@@ -33,7 +33,7 @@ endfunction()
 flashkmeans_module(_core SOURCES core.cpp operand.cpp)
 # Debian's static HDF5 cannot go into a shared object.
 if(TARGET flashkmeans_io AND NOT FLASHKMEANS_STATIC_DEPS)
-  flashkmeans_module(_files SOURCES files.cpp result_file.cpp LIBRARIES flashkmeans_io)
+  flashkmeans_module(_files SOURCES files.cpp quantizer_file.cpp result_file.cpp LIBRARIES flashkmeans_io)
   if(TARGET flashkmeans_arrow)
     add_dependencies(flashkmeans_python_files flashkmeans_arrow)
     file(MAKE_DIRECTORY ${package})

@@ -134,5 +134,6 @@ nb::list describe(std::span<const io::Shard> shards) {
 NB_MODULE(_files, module) {
   nanobind::module_::import_("flashkmeans._core");
   flashkmeans::python::bind_inputs(module);
+  flashkmeans::python::bind_quantizer_files(module);
   flashkmeans::python::bind_result_files(module);
 }

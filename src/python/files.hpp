@@ -22,6 +22,7 @@ std::vector<std::string> each_encoded(nb::handle texts);
 
 nb::list describe(std::span<const io::Shard> shards);
 
+void bind_quantizer_files(nb::module_& module);
 void bind_result_files(nb::module_& module);
 
 }  // namespace flashkmeans::python

@@ -19,6 +19,27 @@ def test_codebooks_can_be_saved_and_restored(x, kind):
     assert quantizer.decode(quantizer.encode(x[:0])).shape == (0, 12)
 
 
+@pytest.mark.parametrize(
+    ("kind", "flags"),
+    [
+        (ProductQuantizer, "-m 3 -k 8 --rotate --coarse coarse.npy"),
+        (ProductQuantizer, "-m 2 -k 8 --balance 1"),
+        (ResidualQuantizer, "--kind residual -k 9,4,300 --beam 3"),
+    ],
+)
+def test_a_file_of_the_command_encodes_as_the_command_does(x, kind, flags, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", x)
+    np.save("coarse.npy", x[:5])
+    command(f"quantize x.npy {flags} --max-iter 2 -o q.h5 --export-codes codes.npy -q")
+    encoded = kind.load("q.h5").encode(x)
+    np.testing.assert_array_equal(encoded[0] if "--coarse" in flags else encoded, np.load("codes.npy"))
+    with pytest.raises(ValueError, match=r"q\.h5 holds a \w+ quantizer, not a"):
+        (ProductQuantizer if kind is ResidualQuantizer else ResidualQuantizer).load("q.h5")
+    with pytest.raises(ValueError, match=r"x\.npy"):
+        kind.load("x.npy")
+
+
 def test_options_are_those_of_fit(x):
     options = {"seed": 3, "max_iter": 4, "init": "random", "weights": np.linspace(0, 1, len(x)), "sample": 300}
     np.testing.assert_array_equal(
