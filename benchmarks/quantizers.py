@@ -1,151 +1,152 @@
-"""Held-out errors and times of the quantizers, and an index's recall, beside those of FAISS on the CPU.
+"""Held-out errors and times of the quantizers, and the recall of indexes, beside FAISS's."""
 
-Run it as `python -m benchmarks.quantizers ROWS`. The last rows of the file are held out.
-"""
-
-import argparse
-import statistics
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from importlib import import_module
+from statistics import median
 from typing import Any
 
 import numpy as np
 
-import flashkmeans
-from flashkmeans import ProductQuantizer, ResidualQuantizer
+from .arrays import Array
+from .contenders import OURS, require
+from .data import make_rows
+from .entrant import arrays_of, timed
+from .loss import HELD_OUT
+from .referee import wrong_labels
+from .results import Record, describe
+from .settings import Settings
+from .shapes import Shape
 
-from .arrays import Array, arrays_on
-from .data import open_matrix
-
-ITERATIONS = 25
-PARTS = ("ours", "faiss", "levels", "indexes")
-PEERS = {
-    "FAISS PQ 16 x 256": "PQ16np",
-    "FAISS OPQ 16 x 256": "OPQ16,PQ16np",
-    "FAISS RQ 8 x 256": "RQ8x8",
-    "FAISS LSQ 8 x 256": "LSQ8x8",
-}
-Line = Sequence[str]
+FAISS = "FAISS"
+SLICES, LEVELS, ITERATIONS = 16, 8, 25
+PROBES, FOUND, MOST_QUERIES = 16, 10, 10_000
+CHECKED_ROWS = 8192
+FAISS_CODES = ("{slices}", "{rotation},{slices}", "RQ{levels}", "LSQ{levels}")
+INDEXES = ("{lists},Flat", "{lists},{slices}", "{rotation},{lists},{slices}")
+PRODUCT, GREEDY = f"product, {SLICES} slices", f"residual, {LEVELS} levels, greedy"
 
 
-class Study:
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.options = options
-        self.arrays = arrays_on(options.device)
-        with open_matrix(options.rows) as matrix:
-            if len(matrix) < options.train + options.held_out:
-                raise ValueError(f"{options.rows} has only {len(matrix):,} rows; lower --train or --held-out")
-            self.training = np.asarray(matrix[: options.train], np.float32)
-            self.held_out = np.asarray(matrix[-options.held_out :], np.float32)
-        self.on_device = self.arrays.put(self.training)
-        self.plan = flashkmeans.Plan(options.device, threads=options.threads)
+class Split:
+    """One shape's rows, of which the last are held out. K is the size of a codebook."""
 
-    def seconds(self, work: Callable[[], object]) -> float:
-        self.arrays.wait()
-        start = time.perf_counter()
-        work()
-        self.arrays.wait()
-        return time.perf_counter() - start
+    def __init__(self, state: Record, settings: Settings, shape: Shape) -> None:
+        require(shape.batch == 1 and shape.dims % SLICES == 0, f"it takes one problem, in {SLICES} equal slices")
+        require(shape.clusters.bit_count() == 1, "FAISS's codebooks need a power of two for K")
+        self.settings, self.shape = settings, shape
+        self.arrays = arrays_of(state, settings.device)
+        self.arrays.release()
+        self.library: Any = import_module("flashkmeans")
+        self.plan = self.library.Plan(self.arrays.device)
+        self.rows = self.arrays.cast(make_rows(shape, self.arrays)[0], "float32")
+        held = min(HELD_OUT, shape.rows // 8)
+        self.training, self.held_out = self.rows[:-held], self.rows[-held:]
 
-    def encoding_time(self, quantizer: Any, count: int) -> str:
-        """The median of whole calls after a warm-up, on the training rows repeated."""
-        rows = self.on_device[self.arrays.put(np.arange(count) % len(self.training))]
-        runs = [
-            self.seconds(partial(quantizer.encode, rows, device=self.plan)) for _ in range(1 + self.options.repeats)
-        ]
-        return f"{statistics.median(runs[1:]):.4f} s for {count:,}"
+    def record(self, **values: Any) -> Record:
+        return {"shape": self.shape.record(), "held_out": len(self.held_out)} | values
 
-    def error(self, decoded: Array) -> str:
-        return f"{np.square(self.held_out - decoded).sum(1, dtype=np.float64).mean():.6g}"
+    def error(self, decoded: Array) -> float:
+        differences = self.arrays.cast(self.held_out, "float64") - self.arrays.put(decoded)
+        return float((differences * differences).sum(1).mean())
 
-    def ours(self) -> Iterator[Line]:
-        yield "Quantizer", "Held-out error", "Training", "Encoding"
-        many = self.options.encode
-        cases: dict[str, tuple[Any, dict[str, int], int]] = {
-            "product 16 x 256": (ProductQuantizer(16), {}, many),
-            "the same, rotated": (ProductQuantizer(16, rotate=True), {}, many),
-            "residual 8 x 256, greedy": (ResidualQuantizer(8), {}, many),
-            "the same, beam 16, 12 refits": (ResidualQuantizer(8, beam=16), {"refine": 12}, many // 8),
+    def encoding(self, quantizer: Any, copies: int) -> Record:
+        """A GPU takes that many copies of all rows, and the CPU those that are held out."""
+        rows = self.held_out
+        if self.arrays.device == "cuda":
+            rows = self.rows[self.arrays.put(np.arange(copies * len(self.rows)) % len(self.rows))]
+        call = partial(quantizer.encode, rows, device=self.plan)
+        runs = [timed(self.arrays, call)[0] for _ in range(1 + self.settings.repeats)]
+        return {"encoded_rows": len(rows), "encoding_seconds": median(runs[1:])}
+
+    def cases(self) -> Iterator[tuple[str, Any, Record, int]]:
+        """Each one's name, quantizer, options of training, and copies of the rows to encode."""
+        product, residual, k = self.library.ProductQuantizer, self.library.ResidualQuantizer, self.shape.clusters
+        yield PRODUCT, product(SLICES, k), {}, 8
+        yield f"{PRODUCT}, rotated", product(SLICES, k, rotate=True), {}, 8
+        yield GREEDY, residual(LEVELS, k), {}, 8
+        yield f"residual, {LEVELS} levels, beam 16, 12 refits", residual(LEVELS, k, beam=16), {"refine": 12}, 1
+
+    def codes_right(self, quantizer: Any) -> bool:
+        """Whether each code names the nearest codeword of its slice, or of what the earlier levels leave."""
+        arrays = self.arrays
+        codes = arrays.get(quantizer.encode(self.held_out[:CHECKED_ROWS], device=self.plan)).astype(np.int64)
+        rest = arrays.copy(arrays.cast(self.held_out[:CHECKED_ROWS], "float64"))
+        for book, values in enumerate(quantizer.centroids):
+            codewords, labels, width = arrays.put(values), arrays.put(codes[:, book]), values.shape[1]
+            covered = rest if width == self.shape.dims else rest[:, book * width : (book + 1) * width]
+            if wrong_labels(arrays, covered, labels, codewords):
+                return False
+            covered -= codewords[labels]
+        return True
+
+    def greedy_levels(self) -> list[Record]:
+        kind, k = self.library.ResidualQuantizer, self.shape.clusters
+        deep = kind(4 * LEVELS, k).train(self.training[: 128 * k], max_iter=2, device=self.plan)
+        counts = (LEVELS, 2 * LEVELS, 4 * LEVELS)
+        return [{"levels": n} | self.encoding(kind.from_centroids(deep.centroids[:n]), 1) for n in counts]
+
+    def designs(self, patterns: Iterable[str]) -> list[str]:
+        """For FAISS's `index_factory`."""
+        bits = self.shape.clusters.bit_length() - 1
+        parts = {
+            "lists": f"IVF{1 << round(np.log2(4 * len(self.training) ** 0.5))}",
+            "rotation": f"OPQ{SLICES}",
+            "slices": f"PQ{SLICES}x{bits}np",
+            "levels": f"{LEVELS}x{bits}",
         }
-        ResidualQuantizer(2).train(self.on_device[:4096], max_iter=1, device=self.plan)  # Starts the device.
-        for name, (quantizer, more, count) in cases.items():
-            seconds = self.seconds(
-                partial(quantizer.train, self.on_device, max_iter=ITERATIONS, device=self.plan, **more)
-            )
-            decoded = quantizer.decode(quantizer.encode(self.held_out, device=self.plan))
-            yield name, self.error(decoded), f"{seconds:.3g} s", self.encoding_time(quantizer, count)
+        return [pattern.format_map(parts) for pattern in patterns]
 
-    def faiss(self) -> Iterator[Line]:
-        yield "Quantizer", "Held-out error", "Training", "Encoding"
-        for name, design in PEERS.items():
-            index = self._faiss().index_factory(self.training.shape[1], design)
-            seconds = self.seconds(partial(index.train, self.training))
-            start = time.perf_counter()
-            codes = index.sa_encode(self.held_out)
-            encoding = f"{time.perf_counter() - start:.4f} s for {len(codes):,}"
-            yield name, self.error(index.sa_decode(codes)), f"{seconds:.3g} s", encoding
-
-    def levels(self) -> Iterator[Line]:
-        yield "Greedy levels", "Encoding"
-        deep = ResidualQuantizer(32).train(self.on_device[:32768], max_iter=2, device=self.plan)
-        for levels in (8, 16, 32):
-            quantizer = ResidualQuantizer.from_centroids(deep.centroids[:levels])
-            yield str(levels), self.encoding_time(quantizer, self.options.encode // 8)
-
-    def indexes(self) -> Iterator[Line]:
-        yield "Index", "Trained by", "Training", "Recall at 10"
-        faiss = self._faiss()
-        queries = self.held_out[:10_000]
-        nearest = flashkmeans.assign(queries, self.training, device=self.plan).labels[:, None]
-        lists = 1 << round(np.log2(4 * len(self.training) ** 0.5))
-        trainers: dict[str, Callable[..., object]] = {
-            "FAISS": lambda index, x: index.train(x),
-            "flashkmeans": partial(flashkmeans.faiss.train, device=self.plan),
-        }
-        for design in (f"IVF{lists},Flat", f"IVF{lists},PQ16np", f"OPQ16,IVF{lists},PQ16np"):
-            for trainer, train in trainers.items():
-                index = faiss.index_factory(self.training.shape[1], design)
-                seconds = self.seconds(partial(train, index, self.training))
-                index.add(self.training)
-                faiss.extract_index_ivf(index).nprobe = 16
-                recall = (index.search(queries, 10)[1] == nearest).any(1).mean()
-                yield f"`{design}`", trainer, f"{seconds:.3g} s", f"{recall:.4f}"
-
-    def _faiss(self) -> Any:
-        faiss = import_module("faiss")
-        if self.options.threads:
-            faiss.omp_set_num_threads(self.options.threads)
-        return faiss
+    def faiss_codes(self, design: str) -> Record:
+        index = import_module("faiss").index_factory(self.shape.dims, design)
+        training = timed(self.arrays, partial(index.train, self.arrays.get(self.training)))[0]
+        encoding, codes = timed(self.arrays, partial(index.sa_encode, self.arrays.get(self.held_out)))
+        times = {"training_seconds": training, "encoded_rows": len(codes), "encoding_seconds": encoding}
+        return {"error": self.error(index.sa_decode(codes))} | times
 
 
-def main(words: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.quantizers", description=__doc__)
-    add = parser.add_argument
-    add("rows", metavar="FILE[:DATASET]", help="shuffled rows, whose width is a multiple of 16")
-    add("--parts", default=",".join(PARTS), help="default: %(default)s")
-    add("--device", choices=["cuda", "cpu"], default="cuda" if flashkmeans.list_gpus() else "cpu")
-    add("--train", type=int, default=(1 << 20) - (1 << 17), help="rows to train on; default %(default)s")
-    add("--held-out", type=int, default=1 << 17, help="default %(default)s")
-    add("--encode", type=int, default=1 << 23, help="rows to encode, and an eighth with a beam; default %(default)s")
-    add("--repeats", type=int, default=3, help="timed encodings")
-    add("--threads", type=int)
-    options = parser.parse_args(words)
-    parts = options.parts.split(",")
-    if unknown := set(parts) - set(PARTS):
-        parser.error(f"there is no part {unknown.pop()}")
-    try:
-        study = Study(options)
-    except ValueError as error:
-        parser.error(str(error))
-    for part in parts:
-        lines = getattr(study, part)()
-        heading = next(lines)
-        print(f"\n| {' | '.join(heading)} |\n" + "| --- " * len(heading) + "|")
-        for line in lines:
-            print(f"| {' | '.join(line)} |", flush=True)
+def quantizers(state: Record, settings: Settings, shape: Shape) -> Record:
+    """FAISS trains its quantizers on the CPU, so it takes part only there."""
+    split = Split(state, settings, shape)
+    codes: Record = {}
+    right = True
+    for name, quantizer, options, copies in split.cases():
+        train = partial(quantizer.train, device=split.plan)
+        train(split.training[: 4 * shape.clusters], max_iter=1)  # Starts the device, and loads the kernels.
+        seconds = timed(split.arrays, partial(train, split.training, max_iter=ITERATIONS, **options))[0]
+        error = split.error(quantizer.decode(quantizer.encode(split.held_out, device=split.plan)))
+        codes[name] = {"error": error, "training_seconds": seconds} | split.encoding(quantizer, copies)
+        right = right and (name not in (PRODUCT, GREEDY) or split.codes_right(quantizer))
+    if split.arrays.device == "cuda":
+        return split.record(codes=codes, troubles={}, labels_right=right, levels=split.greedy_levels())
+
+    troubles = {}
+    for design in split.designs(FAISS_CODES):
+        try:
+            codes[f"{FAISS} `{design}`"] = split.faiss_codes(design)
+        except Exception as trouble:  # A peer's trouble is a finding.
+            troubles[f"{FAISS} `{design}`"] = describe(trouble)
+    return split.record(codes=codes, troubles=troubles, labels_right=right)
 
 
-if __name__ == "__main__":
-    main()
+def indexes(state: Record, settings: Settings, shape: Shape) -> Record:
+    """Both ways start from rows on the host."""
+    split = Split(state, settings, shape)
+    faiss = import_module("faiss")
+    rows, queries = split.arrays.get(split.training), split.arrays.get(split.held_out[:MOST_QUERIES])
+    nearest = faiss.knn(queries, rows, 1)[1]
+    trainers: dict[str, Callable[..., object]] = {
+        OURS: partial(split.library.faiss.train, device=split.plan),
+        FAISS: lambda index, x: index.train(x),
+    }
+
+    def measure(design: str, train: Callable[..., object]) -> Record:
+        index = faiss.index_factory(shape.dims, design)
+        seconds = timed(split.arrays, partial(train, index, rows))[0]
+        index.add(rows)
+        faiss.extract_index_ivf(index).nprobe = PROBES
+        return {"seconds": seconds, "recall": float((index.search(queries, FOUND)[1] == nearest).any(1).mean())}
+
+    split.plan.fit(rows, 1, max_iter=1)  # Starts the device.
+    designs = split.designs(INDEXES)
+    found = {design: {name: measure(design, train) for name, train in trainers.items()} for design in designs}
+    return split.record(queries=len(queries), indexes=found)

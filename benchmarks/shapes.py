@@ -136,6 +136,12 @@ SMALL_CALLS = [
     Shape("wide-codebook", 65_536, 512, 4096, "bfloat16"),
 ]
 
+SIZE_LIMITS = [
+    Shape("balanced-lines", 2 * M, 384, 1024, source="lines"),
+    Shape("balanced-tokens", 8 * M, 384, 16384, source="tokens"),
+    Shape("balanced-sift", 8 * M, 128, 4096, source="sift"),
+]
+
 GROUPS = {
     "suite": SUITE,
     "cliffs": CLIFFS,
@@ -145,6 +151,9 @@ GROUPS = {
     "loss-cpu": [Shape("sift-4k", M, 128, 4096, "float32", source="sift")],
     "large": LARGE,
     "small-calls": SMALL_CALLS,
+    "size-limits": SIZE_LIMITS,
+    "quantizers": [Shape("codes-1m", M, 128, 256, "float32", source="sift")],
+    "quantizers-cpu": [Shape("codes-75k", 75_000, 128, 256, "float32", source="sift")],
 }
 
 

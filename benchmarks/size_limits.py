@@ -1,10 +1,7 @@
-"""Sizes, loss and time under a size limit, beside plain Lloyd iterations and FAISS's balanced e-means.
+"""Sizes, loss and time under a size limit, beside plain Lloyd iterations and FAISS's balanced e-means."""
 
-Run it as `python -m benchmarks.size_limits ROWS -k K`.
-"""
-
-import argparse
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from statistics import median
@@ -12,66 +9,60 @@ from typing import Any
 
 import numpy as np
 
-import flashkmeans
-
-from .arrays import Array, arrays_on
-from .data import open_matrix
-from .entrant import timed
+from .arrays import Array, HostArrays
+from .contenders import require
+from .data import make_rows
+from .entrant import arrays_of, timed
 from .lloyd import Lloyd
+from .loss import BAR_ITERATIONS, LLOYD, MINIBATCH
+from .results import Record, describe
+from .settings import Settings
+from .shapes import Shape
 
-ITERATIONS = 25
+BALANCE = 1.05
+PEER = "EmeansBalanced"
 Clustering = Callable[[], tuple[Array, Array]]
 """Returns centroids and labels."""
 
 
-def clusterings(rows: Array, options: argparse.Namespace) -> Iterator[tuple[str, Clustering]]:
-    """The first sets the loss that the others are compared with."""
-    plan = flashkmeans.Plan(options.device)
+def _measure(arrays: HostArrays, rows: Array, cluster: Clustering, repeats: int = 0) -> Record:
+    """With `repeats`, the first call is a warm-up."""
+    first, (centroids, labels) = timed(arrays, cluster)
+    seconds = median([timed(arrays, cluster)[0] for _ in range(repeats)] or [first])
+    centroids, labels = arrays.put(centroids), arrays.cast(arrays.put(labels), "int64")
+    sizes = np.asarray(arrays.get(arrays.count(labels, len(centroids))))
+    loss = float(Lloyd(arrays, "float64").distances(rows, labels, centroids).mean())
+    return {"seconds": seconds, "loss": loss, "smallest": int(sizes.min()), "largest": int(sizes.max())}
+
+
+def balanced_e_means(rows: Array, clusters: int, **options: Any) -> tuple[Array, Array]:
+    kind = import_module("faiss.contrib.e_means").EmeansBalanced
+    model = kind(rows.shape[1], clusters, assignment_backend="triton", cuda_graphs=False, **options)
+    model.train(rows)
+    return model.centroids, model.assignments
+
+
+def under_a_limit(state: Record, settings: Settings, shape: Shape) -> Record:
+    require(shape.batch == 1, "it takes one problem")
+    arrays = arrays_of(state, settings.device)
+    arrays.release()
+    rows, k = make_rows(shape, arrays)[0], shape.clusters
+    plan = import_module("flashkmeans").Plan(arrays.device)
 
     def ours(**how: Any) -> tuple[Array, Array]:
-        result = plan.fit(rows, options.k, **how)
+        result = plan.fit(rows, k, **how)
         return result.centroids, result.labels
 
-    def e_means() -> tuple[Array, Array]:
-        kind = import_module("faiss.contrib.e_means").EmeansBalanced
-        model = kind(rows.shape[1], options.k, assignment_backend="triton", cuda_graphs=False)
-        model.train(rows)
-        return model.centroids, model.assignments
-
-    lloyd = {"init": rows[: options.k], "max_iter": ITERATIONS, "tol": 0}
-    yield "Lloyd, no limit", partial(ours, **lloyd)
-    yield "mini-batch", partial(ours, method="minibatch", balance=options.balance)
-    yield "Lloyd", partial(ours, balance=options.balance, **lloyd)
-    if options.peer:
-        yield "EmeansBalanced", e_means
-
-
-def main(words: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("rows", metavar="FILE[:DATASET]", help="shuffled rows, which are taken as float16")
-    add("-k", type=int, required=True)
-    add("--count", type=int, help="of the first rows; default all")
-    add("--balance", type=float, default=1.05, help="default %(default)s")
-    add("--device", choices=["cuda", "cpu"], default="cuda" if flashkmeans.list_gpus() else "cpu")
-    add("--repeats", type=int, default=3, help="timed calls after the first")
-    add("--peer", action="store_true", help="also run EmeansBalanced, which needs faiss, Triton and a GPU")
-    options = parser.parse_args(words)
-    arrays = arrays_on(options.device)
-    with open_matrix(options.rows) as matrix:
-        rows = arrays.put(np.asarray(matrix[: options.count], np.float16))
-
-    print("| Method | Sizes over the mean | Loss over the first | Seconds |\n" + "| --- " * 4 + "|")
-    bar = None
-    for name, cluster in clusterings(rows, options):
-        first, (centroids, labels) = timed(arrays, cluster)
-        seconds = median([timed(arrays, cluster)[0] for _ in range(options.repeats)] or [first])
-        centroids, labels = (arrays.put(part) if isinstance(part, np.ndarray) else part for part in (centroids, labels))
-        loss = float(Lloyd(arrays, "float64").distances(rows, labels, centroids).mean())
-        bar = bar or loss
-        sizes = np.bincount(arrays.get(labels), minlength=options.k) * options.k / len(rows)
-        print(f"| {name} | {sizes.min():.2f}-{sizes.max():.2f} | {loss / bar - 1:+.2%} | {seconds:.3g} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+    methods = {
+        LLOYD: _measure(arrays, rows, partial(ours, init=rows[:k], max_iter=BAR_ITERATIONS, tol=0)),
+        MINIBATCH: _measure(arrays, rows, partial(ours, method="minibatch", balance=BALANCE), settings.repeats),
+    }
+    troubles = {}
+    if arrays.device == "cuda":
+        try:
+            balanced_e_means(rows[: 64 * k], k, nepochs=3)  # Compiles its kernels.
+            methods[PEER] = _measure(arrays, rows, partial(balanced_e_means, rows, k))
+        except Exception as error:  # A peer's trouble is a finding.
+            troubles[PEER] = describe(error)
+    is_kept = methods[MINIBATCH]["largest"] <= math.ceil(BALANCE * shape.rows / k)
+    return {"shape": shape.record(), "methods": methods, "troubles": troubles, "counts_right": is_kept}

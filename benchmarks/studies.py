@@ -15,9 +15,11 @@ from .entrant import Entrant, arrays_of, most_iterations, steady, timed
 from .large import large_run
 from .lloyd import Lloyd
 from .loss import time_to_loss
+from .quantizers import indexes, quantizers
 from .results import Record, describe
 from .settings import Settings
 from .shapes import Shape
+from .size_limits import under_a_limit
 from .small_calls import small_calls
 
 KERNELS = ("wgmma", "mma", "mma_k8")
@@ -232,6 +234,10 @@ STUDIES = {
     "loss-cpu": Study(time_to_loss, "loss-cpu"),
     "large": Study(large_run, "large", new_worker_for_each=True),
     "small-calls": Study(small_calls, "small-calls"),
+    "size-limits": Study(under_a_limit, "size-limits"),
+    "quantizers": Study(quantizers, "quantizers"),
+    "quantizers-cpu": Study(quantizers, "quantizers-cpu"),
+    "indexes": Study(indexes, "quantizers-cpu"),
     "first-call": Study(first_call, "online,paper-8k", new_worker_for_each=True),
     "seeding": Study(seeding, "1Mx128:8192:float16,1Mx128:65536:float16"),
     "skew": Study(skew, "paper-8m"),

@@ -1,12 +1,20 @@
 import numpy as np
+from test_harness import benchmark
 
-from benchmarks import size_limits
+from benchmarks import quantizer_tables, tables
 
 
-def test_the_study_shows_the_limit_and_what_it_costs(tmp_path, capsys):
+def test_the_study_shows_the_limit_and_what_it_costs(tmp_path):
     np.save(path := tmp_path / "rows.npy", np.random.default_rng(0).lognormal(size=(2000, 4)))
-    size_limits.main([str(path), "-k", "10", "--device", "cpu", "--repeats", "0"])
-    plain, *limited = (line.split(" | ") for line in capsys.readouterr().out.splitlines()[2:])
-    assert float(plain[1].split("-")[1]) > 2
-    assert [line[1].split("-")[1] for line in limited] == ["1.05", "1.05"]
-    assert all(float(line[2].rstrip("%")) > 0 for line in limited)
+    done, records = benchmark(tmp_path, "size-limits", "--file", path, "-k", "10", "--json-only")
+    assert done.returncode == 0, done.stdout + done.stderr
+    record = records["size-limits", "rows.npy"]
+    plain, limited = record["methods"]["Lloyd"], record["methods"]["mini-batch"]
+    assert plain["largest"] > 400 and limited["largest"] == 210
+    assert plain["loss"] < limited["loss"]
+    assert "-1.05 | +" in done.stdout
+
+    record["methods"]["EmeansBalanced"] = plain | {"seconds": 3 * limited["seconds"]}
+    record["counts_right"] = False
+    assert tables.we_failed(record)
+    assert "| 3.00x | **no** |" in quantizer_tables.size_limits([record])
