@@ -3,9 +3,10 @@ flashkmeans_part(kernels
   assign/filter_plain.cu assign/filter_wide.cu
   assign/measure.cu assign/nearest.cu assign/screen.cu assign/settle.cu assign/skip_plan.cu
   balance/steps.cu
-  common/elementwise.cu
+  common/elementwise.cu common/transfer.cu
   minibatch/search.cu minibatch/sort_pairs.cu minibatch/steps.cu
   prepare/centroids.cu prepare/copy_rows.cu prepare/frames.cu prepare/allowances.cu prepare/rows.cu prepare/validity.cu
+  prepare/round_rows.cu
   probe/probe.cu
   quantize/beam.cu quantize/greedy_search.cu quantize/matrix_product.cu quantize/steps.cu
   search/centres.cu search/decide.cu search/pack.cu search/pairs.cu search/project.cu search/sample.cu search/sweep.cu

@@ -1,6 +1,7 @@
 // Each row's float64 distance to its own centroid, and the totals that follow from labels.
-#include "assign/assign.hpp"
+#include "assign/measure.hpp"
 #include "common/block_sum.cuh"
+#include "common/dependent_launch.cuh"
 
 namespace flashkmeans::kernels {
 namespace {
@@ -8,68 +9,115 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kSharedCounters = 4096;
 
-template <class Access>
-__global__ __launch_bounds__(kThreads,
-                             Access::kBlocksAtOnce) void measure_kernel(const __grid_constant__ MeasureArgs args,
-                                                                        const SpanGrid grid) {
-  __shared__ BlockWideSum inertia;
-  const RowBlock& rows = args.rows;
-  const RowSpan span = grid.span(rows, static_cast<int32_t>(blockIdx.x));
-  if (span.begin >= span.end) return;
-  inertia.clear();
-  __syncthreads();
-  const LaneGroup lanes(rows.dims);
-  const double* centroids = args.centroids + int64_t{span.problem} * args.clusters * rows.dims;
-  const int lane = static_cast<int>(threadIdx.x) % kWarp;
-  for (int32_t first = span.begin + static_cast<int>(threadIdx.x) - lane; first < span.end; first += kThreads) {
-    const double distance = lanes.over_warp_rows(first, span.end, [&](int32_t row) {
-      return lanes.distance<Access>(rows, span.problem, row, centroids + int64_t{args.labels[row]} * rows.dims);
-    });
-    const int32_t row = first + lane;
-    const bool present = row < span.end;
-    if (present && args.distances != nullptr) args.distances[row] = distance;
-    inertia.add(!present ? 0 : rows.weights != nullptr ? rows.weights[row] * distance : distance);
+/// `LaneGroup::distance`, to a centroid of the row's own type.
+template <class Access, class T>
+__device__ __forceinline__ double distance_between(const LaneGroup& lanes, const T* row, const T* centroid, int dims) {
+  constexpr int kInFlight = sizeof(T) == 4 ? 2 : 4;
+  double sums[4] = {};
+#pragma unroll 1
+  for (int base = 0; base < dims; base += kInFlight * kLanes) {
+    QuadWords<T> own[kInFlight];
+    QuadWords<T> other[kInFlight];
+#pragma unroll
+    for (int part = 0; part < kInFlight; ++part) {
+      own[part] = Access::load_words(row, base + part * kLanes + 4 * lanes.lane, dims);
+      other[part] = Access::load_words(centroid, base + part * kLanes + 4 * lanes.lane, dims);
+    }
+#pragma unroll
+    for (int part = 0; part < kInFlight; ++part) {
+      if (base + part * kLanes >= dims) break;
+      const auto a = bits_as<Quad<T>>(own[part]);
+      const auto b = bits_as<Quad<T>>(other[part]);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const double difference = to_double(a.at[i]) - to_double(b.at[i]);
+        sums[i] = fma(difference, difference, sums[i]);
+      }
+    }
   }
-  __syncthreads();
-  if (args.inertia != nullptr) inertia.add_into(args.inertia[span.problem]);
+  return lanes.fold(sums);
 }
 
-__global__ __launch_bounds__(kThreads) void count_labels_kernel(const __grid_constant__ MeasureArgs args,
-                                                                const SpanGrid grid) {
-  __shared__ int counters[kSharedCounters];
-  const RowSpan span = grid.span(args.rows, static_cast<int32_t>(blockIdx.x));
-  const int shared = lesser(args.clusters, kSharedCounters);
+/// A lane group takes `turns` rows at a time, of which its first lanes keep one each.
+template <class Access, bool kStored>
+__global__ __launch_bounds__(kThreads,
+                             Access::kBlocksAtOnce) void measure_kernel(const __grid_constant__ MeasureArgs args,
+                                                                        const __grid_constant__ RowBlock stored,
+                                                                        const SpanGrid grid, const int turns) {
+  using T = typename Access::T;
+  extern __shared__ int counters[];
+  __shared__ BlockWideSum inertia;
   const int thread = static_cast<int>(threadIdx.x);
-  int64_t* counts = args.counts + int64_t{span.problem} * args.clusters;
-  for (int k = thread; k < shared; k += kThreads) counters[k] = 0;
+  const int counted = args.counts != nullptr ? lesser(args.clusters, kSharedCounters) : 0;
+  for (int k = thread; k < counted; k += kThreads) counters[k] = 0;
+  inertia.clear();
   __syncthreads();
-  for (int32_t row = span.begin + thread; row < span.end; row += kThreads) {
-    const int32_t label = args.labels[row];
-    if (label < shared) {
+  ptx::take_turn();
+  const RowBlock& rows = args.rows;
+  const RowSpan span = grid.span(rows, static_cast<int32_t>(blockIdx.x));
+  const LaneGroup lanes(rows.dims);
+  const int32_t first_cluster = span.problem * args.clusters;
+  const bool measures = args.distances != nullptr || args.inertia != nullptr;
+#pragma unroll 1
+  for (int32_t begin = span.begin; begin < span.end; begin += kThreads / lanes.width * turns) {
+    const int32_t first = begin + thread / lanes.width * turns;
+    const int32_t row = first + lanes.lane;
+    const int32_t label = args.labels[lesser(row, span.end - 1)];
+    double distance = 0;
+#pragma unroll 1
+    for (int turn = 0; measures && turn < turns; ++turn) {
+      const int32_t visited = lesser(first + turn, span.end - 1);
+      const int32_t cluster = first_cluster + __shfl_sync(kWholeWarp, label, turn, lanes.width);
+      double found;
+      if constexpr (kStored) {
+        found = distance_between<Access>(lanes, rows.row<T>(span.problem, visited),
+                                         stored.row<T>(span.problem, cluster), rows.dims);
+      } else {
+        found = lanes.distance<Access>(rows, span.problem, visited, args.centroids + int64_t{cluster} * rows.dims);
+      }
+      if (turn == lanes.lane) distance = found;
+    }
+    const bool present = lanes.lane < turns && row < span.end;
+    if (present && args.distances != nullptr) args.distances[row] = distance;
+    if (args.inertia != nullptr)
+      inertia.add(!present ? 0 : rows.weights != nullptr ? rows.weights[row] * distance : distance);
+    if (!present || args.counts == nullptr) continue;
+    if (label < counted) {
       atomicAdd(&counters[label], 1);
     } else {
-      add_to(&counts[label], 1);
+      add_to(&args.counts[first_cluster + label], 1);
     }
   }
   __syncthreads();
-  for (int k = thread; k < shared; k += kThreads) {
-    if (counters[k] != 0) add_to(&counts[k], counters[k]);
+  if (args.inertia != nullptr) inertia.add_into(args.inertia[span.problem]);
+  for (int k = thread; k < counted; k += kThreads) {
+    if (counters[k] != 0) add_to(&args.counts[first_cluster + k], counters[k]);
   }
 }
 
 }  // namespace
 
-void measure(const Launch& launch, const MeasureArgs& args) {
-  if (args.distances != nullptr || args.inertia != nullptr) {
-    const SpanGrid grid = SpanGrid::over(args.rows, kThreads, BlockWideSum::kMostTerms, 16 * launch.multiprocessors);
-    with_access(args.rows, args.centroids, [&]<class Access>(Access) {
-      measure_kernel<Access><<<grid.blocks(args.rows), kThreads, 0, launch.stream>>>(args, grid);
-    });
-  }
-  if (args.counts != nullptr) {
-    const SpanGrid grid = SpanGrid::over(args.rows, kThreads, kMaxBlockRows, 8 * launch.multiprocessors);
-    count_labels_kernel<<<grid.blocks(args.rows), kThreads, 0, launch.stream>>>(args, grid);
-  }
+void measure(const Launch& launch, const MeasureArgs& args, const RowBlock& stored) {
+  const RowBlock& rows = args.rows;
+  const int width = LaneGroup::width_for(rows.dims);
+  const int groups = kThreads / width;
+  const int shared =
+      args.counts != nullptr ? lesser(args.clusters, kSharedCounters) * static_cast<int>(sizeof(int)) : 0;
+  with_access(rows, args.centroids, [&]<class Access>(Access) {
+    using T = typename Access::T;
+    // Few rows take few turns, so that all of them are on their way at once.
+    const int turns = lesser(width, ceil_div(rows.rows, groups * Access::kBlocksAtOnce * launch.multiprocessors));
+    const int step = groups * turns;
+    const SpanGrid grid =
+        SpanGrid::over(rows, step, BlockWideSum::kMostTerms / step * step, 16 * launch.multiprocessors);
+    auto* kernel = measure_kernel<Access, false>;
+    if constexpr (Access::kPlain && sizeof(T) < 8) {
+      if (stored.values != nullptr && stored.type == rows.type && (stored.row_stride | stored.problem_skew) % 4 == 0 &&
+          reinterpret_cast<uintptr_t>(stored.values) % alignof(Quad<T>) == 0)
+        kernel = measure_kernel<Access, true>;
+    }
+    launch_dependent(launch, kernel, {grid.blocks(rows), kThreads, shared}, args, stored, grid, turns);
+  });
 }
 
 }  // namespace flashkmeans::kernels

@@ -1,6 +1,8 @@
 // Dense copies of rows, and their fingerprint. A warp takes one row.
+#include "common/dependent_launch.cuh"
 #include "common/lane_group.cuh"
 #include "prepare/prepare.hpp"
+#include "prepare/validity.hpp"
 
 namespace flashkmeans::kernels {
 namespace {
@@ -14,6 +16,7 @@ __device__ __forceinline__ int32_t warp_number() {
 
 template <class T>
 __global__ void gather_kernel(const RowBlock rows, const int32_t* picks, int32_t count, T* out) {
+  ptx::take_turn();
   const int32_t index = warp_number();
   if (index >= count) return;
   const int32_t pick = picks != nullptr ? picks[index] : index;
@@ -23,16 +26,36 @@ __global__ void gather_kernel(const RowBlock rows, const int32_t* picks, int32_t
 }
 
 template <class T>
-__global__ void widen_kernel(const RowBlock rows, bool unit, double* out, SurveyCounters* counters) {
+__global__ void widen_kernel(const RowBlock rows, bool unit, double* out, SurveyCounters* counters, int32_t* spoiled) {
+  constexpr int kInFlight = 8;
+  ptx::take_turn();
   const int32_t index = warp_number();
   if (index >= rows.rows) return;
   const T* row = rows.row<T>(rows.problem_of(index), index);
   const double divisor = unit ? warp_unit_divisor(rows.dims, [&](int j) { return to_double(row[j]); }) : 1.0;
-  for (int j = static_cast<int>(threadIdx.x) % kWarp; j < rows.dims; j += kWarp) {
-    const double value = to_double(row[j]);
-    if (counters != nullptr && !is_valid_value(value)) report_row(&counters->bad_centroid, rows.first_row + index);
-    out[int64_t{index} * rows.dims + j] = unit ? value / divisor : value;
+  bool valid = true;
+  for (int first = static_cast<int>(threadIdx.x) % kWarp; first < rows.dims; first += kInFlight * kWarp) {
+    T stored[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) stored[i] = first + i * kWarp < rows.dims ? row[first + i * kWarp] : T{};
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + i * kWarp >= rows.dims) break;
+      const double value = to_double(stored[i]);
+      valid &= is_valid_value(value);
+      out[int64_t{index} * rows.dims + first + i * kWarp] = unit ? value / divisor : value;
+    }
   }
+  if (!valid && counters != nullptr) report_row(&counters->bad_centroid, rows.first_row + index);
+  if (!valid && spoiled != nullptr) spoiled[rows.problem_of(index)] = 1;
+}
+
+void widen(const Launch& launch, const RowBlock& rows, bool unit, double* out, SurveyCounters* counters,
+           int32_t* spoiled) {
+  with_element(rows.type, [&]<class T>(T) {
+    launch_dependent(launch, widen_kernel<T>, {dim3(ceil_div(rows.rows, kWarps)), kThreads}, rows, unit, out, counters,
+                     spoiled);
+  });
 }
 
 template <class T>
@@ -61,14 +84,17 @@ void fingerprint_rows(const Launch& launch, const RowBlock& rows, uint64_t* sum)
 
 void gather_rows(const Launch& launch, const RowBlock& rows, const int32_t* picks, int32_t count, void* out) {
   with_element(rows.type, [&]<class T>(T) {
-    gather_kernel<<<ceil_div(count, kWarps), kThreads, 0, launch.stream>>>(rows, picks, count, static_cast<T*>(out));
+    launch_dependent(launch, gather_kernel<T>, {dim3(ceil_div(count, kWarps)), kThreads}, rows, picks, count,
+                     static_cast<T*>(out));
   });
 }
 
 void widen_rows(const Launch& launch, const RowBlock& rows, bool unit, double* out, SurveyCounters* counters) {
-  with_element(rows.type, [&]<class T>(T) {
-    widen_kernel<T><<<ceil_div(rows.rows, kWarps), kThreads, 0, launch.stream>>>(rows, unit, out, counters);
-  });
+  widen(launch, rows, unit, out, counters, nullptr);
+}
+
+void widen_centroids(const Launch& launch, const RowBlock& centroids, bool unit, double* out, int32_t* spoiled) {
+  widen(launch, centroids, unit, out, nullptr, spoiled);
 }
 
 }  // namespace flashkmeans::kernels

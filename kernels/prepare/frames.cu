@@ -2,6 +2,7 @@
 // keep an outlier from spoiling that.
 #include <cfloat>
 
+#include "common/dependent_launch.cuh"
 #include "common/lane_group.cuh"
 #include "prepare/prepare.hpp"
 
@@ -37,6 +38,7 @@ __global__ __launch_bounds__(kSamples* kColumnsAtOnce) void choose_frames_kernel
   __shared__ unsigned widest_key;
   __shared__ unsigned fallback_key;
   __shared__ float centre_square;
+  ptx::take_turn();
   const RowBlock& rows = args.rows;
   const auto problem = static_cast<int32_t>(blockIdx.x);
   const int32_t begin = rows.begin(problem);
@@ -110,7 +112,7 @@ __global__ __launch_bounds__(kSamples* kColumnsAtOnce) void choose_frames_kernel
 
 void choose_frames(const Launch& launch, const FrameArgs& args) {
   with_element(args.rows.type, [&]<class T>(T) {
-    choose_frames_kernel<T><<<args.rows.problems, kSamples * kColumnsAtOnce, 0, launch.stream>>>(args);
+    launch_dependent(launch, choose_frames_kernel<T>, {dim3(args.rows.problems), kSamples * kColumnsAtOnce}, args);
   });
 }
 

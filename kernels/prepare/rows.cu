@@ -2,7 +2,9 @@
 #include <type_traits>
 
 #include "common/block_sum.cuh"
-#include "prepare/prepare.hpp"
+#include "common/dependent_launch.cuh"
+#include "prepare/round_rows.hpp"
+#include "prepare/rounding.cuh"
 #include "ptx/async.cuh"
 
 namespace flashkmeans::kernels {
@@ -10,10 +12,10 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kMostSharedBytes = 60 << 10;
+constexpr int kUnaskedSharedBytes = 40 << 10;
 
 struct RowFacts {
-  float square;           // |x'|^2
-  float residual_square;  // |x - x'|^2; not finite if a value does not fit in fp16.
+  RoundingSums rounding;
   double to_origin;
   double divisor;
 };
@@ -54,14 +56,8 @@ template <class Access>
 using RealFor = std::conditional_t<Access::kPlain && sizeof(typename Access::T) < 8, float, double>;
 
 /// One lane's share of a row's sums.
-struct RowSums {
-  float square = 0;
-  float residual = 0;
+struct RowSums : RoundingSums {
   double to_origin[4] = {};
-
-  __device__ __forceinline__ static float squares(const float (&values)[4]) {
-    return fmaf(values[3], values[3], fmaf(values[2], values[2], fmaf(values[1], values[1], values[0] * values[0])));
-  }
 
   template <class Real>
   __device__ __forceinline__ void survey(const Quad<Real>& values, const Quad<double>& origin,
@@ -72,16 +68,6 @@ struct RowSums {
       to_origin[i] = fma(difference, difference, to_origin[i]);
       extremes.add(values.at[i]);
     }
-  }
-
-  /// Takes four values in the filter's frame, and returns them in fp16.
-  __device__ __forceinline__ uint2 round(const float (&values)[4]) {
-    const __half2 low = __floats2half2_rn(values[0], values[1]);
-    const __half2 high = __floats2half2_rn(values[2], values[3]);
-    const float kept[4] = {__low2float(low), __high2float(low), __low2float(high), __high2float(high)};
-    square += squares(kept);
-    residual += squares({values[0] - kept[0], values[1] - kept[1], values[2] - kept[2], values[3] - kept[3]});
-    return {bits_as<uint32_t>(low), bits_as<uint32_t>(high)};
   }
 };
 
@@ -191,8 +177,9 @@ __device__ __forceinline__ RowFacts prepare_together(const PrepareRowsArgs& args
     const double (&parts)[4] = sums[r].to_origin;
     return (parts[0] + parts[1]) + (parts[2] + parts[3]);
   };
-  return {fold_rows<kRows>(lanes, [&](int r) { return sums[r].square; }),
-          fold_rows<kRows>(lanes, [&](int r) { return sums[r].residual; }), fold_rows<kRows>(lanes, to_origin),
+  return {{fold_rows<kRows>(lanes, [&](int r) { return sums[r].square; }),
+           fold_rows<kRows>(lanes, [&](int r) { return sums[r].residual; })},
+          fold_rows<kRows>(lanes, to_origin),
           divisor};
 }
 
@@ -239,6 +226,7 @@ __global__ __launch_bounds__(kThreads, Access::kPlain&& kRows == 1 ? 3 : 2) void
     const __grid_constant__ PrepareRowsArgs args, const SpanGrid grid) {
   using Real = RealFor<Access>;
   __shared__ Totals totals;
+  ptx::take_turn();
   const RowBlock& rows = args.rows;
   const RowSpan span = grid.span(rows, static_cast<int32_t>(blockIdx.x));
   if (span.begin >= span.end) return;
@@ -263,18 +251,8 @@ __global__ __launch_bounds__(kThreads, Access::kPlain&& kRows == 1 ? 3 : 2) void
     const RowFacts facts = prepare_warp_rows<Access, kRows>(args, span, first, marks, values);
     const bool present = row < span.end;
     if (present) {
-      // Beside the measured residual: centring in float32, and squares that underflow.
-      const float residual = fmaf(sqrtf(facts.residual_square), 1.002F, fmaf(sqrtf(facts.square), 0x1p-22F, 0x1p-50F));
-      args.states.norms(row) =
-          PackedNorms::pack(residual < INFINITY ? RowNorms{facts.square / 2, args.copy != nullptr ? residual : 0}
-                                                : RowNorms{0, INFINITY});
+      write_norms(args, row, facts.rounding);
       if (rows.divisors != nullptr) rows.divisors[row] = facts.divisor;
-      // A row that does not fit must not feed infinities to the filter.
-      const int pieces = args.copy != nullptr && !(residual < INFINITY) ? ceil_div(rows.dims, 8) : 0;
-
-#pragma unroll 1
-      for (int piece = 0; piece < pieces; ++piece)
-        reinterpret_cast<uint4*>(args.copy)[int64_t{row} * pieces + piece] = {};
     }
     if (args.counters == nullptr) continue;
 
@@ -311,17 +289,20 @@ __global__ __launch_bounds__(kThreads, Access::kPlain&& kRows == 1 ? 3 : 2) void
 }  // namespace
 
 void prepare_rows(const Launch& launch, const PrepareRowsArgs& args) {
+  if (can_round_rows(args)) return round_rows(launch, args);
   const int threads = args.rows.rows < 4 * kThreads * launch.multiprocessors ? kThreads / 2 : kThreads;
   const SpanGrid grid = SpanGrid::over(args.rows, threads, BlockWideSum::kMostTerms, 16 * launch.multiprocessors);
   with_access(args.rows, args.origins, [&]<class Access>(Access) {
     constexpr int kMostRows = std::is_same_v<RealFor<Access>, float> ? 4 : 1;
     const int shared = args.rows.dims * static_cast<int>(sizeof(double) + sizeof(float));
     if (kMostRows > 1 && LaneGroup::width_for(args.rows.dims) == LaneGroup::kWidest && shared <= kMostSharedBytes) {
-      cudaFuncSetAttribute(prepare_rows_kernel<Access, kMostRows>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                           kMostSharedBytes);
-      prepare_rows_kernel<Access, kMostRows><<<grid.blocks(args.rows), threads, shared, launch.stream>>>(args, grid);
+      if (shared > kUnaskedSharedBytes)
+        cudaFuncSetAttribute(prepare_rows_kernel<Access, kMostRows>, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             kMostSharedBytes);
+      launch_dependent(launch, prepare_rows_kernel<Access, kMostRows>, {grid.blocks(args.rows), threads, shared}, args,
+                       grid);
     } else {
-      prepare_rows_kernel<Access, 1><<<grid.blocks(args.rows), threads, 0, launch.stream>>>(args, grid);
+      launch_dependent(launch, prepare_rows_kernel<Access, 1>, {grid.blocks(args.rows), threads}, args, grid);
     }
   });
 }

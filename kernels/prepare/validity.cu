@@ -1,4 +1,5 @@
 // Marks what invalid values have spoiled. A whole warp reads a row.
+#include "common/dependent_launch.cuh"
 #include "common/lane_group.cuh"
 #include "prepare/validity.hpp"
 
@@ -26,6 +27,7 @@ __global__ void find_spoiled_kernel(const RowBlock rows, int32_t* spoiled) {
 template <class T>
 __global__ void strike_labels_kernel(const RowBlock rows, const RowStates states, const int32_t* spoiled,
                                      int32_t* labels) {
+  ptx::take_turn();
   const auto row = static_cast<int32_t>(blockIdx.x * kMarkingThreads + threadIdx.x);
   const int lane = static_cast<int>(threadIdx.x) % kWarp;
   const bool present = row < rows.rows;
@@ -56,7 +58,7 @@ void strike_labels(const Launch& launch, const RowBlock& rows, RowStates states,
                    int32_t* labels) {
   const int blocks = ceil_div(rows.rows, kMarkingThreads);
   with_element(rows.type, [&]<class T>(T) {
-    strike_labels_kernel<T><<<blocks, kMarkingThreads, 0, launch.stream>>>(rows, states, spoiled, labels);
+    launch_dependent(launch, strike_labels_kernel<T>, {dim3(blocks), kMarkingThreads}, rows, states, spoiled, labels);
   });
 }
 

@@ -86,6 +86,7 @@ class CpuOps final : public engine::Ops {
         const double weight = weight_of(rows, row);
         if (!kernels_.all_valid(values, rows.dims)) report_row(counters->bad_row, rows, row);
         if (!is_valid_weight(weight)) report_row(counters->bad_weight, rows, row);
+        if (scatter == nullptr) continue;
         if (rows.divisors != nullptr) kernels_.load_row(rows, problem, row, values);
 
         kernels_.cover(values, rows.dims, seen.values);
@@ -96,8 +97,9 @@ class CpuOps final : public engine::Ops {
       }
       if (counters == nullptr) return;
       if (rows.weights != nullptr) kernels_.cover(rows.weights + first, end - first, seen.weights);
-      merge(counters->values, seen.values);
       merge(counters->weights, seen.weights);
+      if (scatter == nullptr) return;
+      merge(counters->values, seen.values);
       add_atomically(counters->old_fingerprint, seen.old_fingerprint);
       merge(scatter[problem].plain, spread.plain);
       merge(scatter[problem].weighted, spread.weighted);

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "assign/assign.hpp"
+#include "common/transfer.hpp"
 #include "flashkmeans/error.hpp"
 
 namespace flashkmeans::gpu {
@@ -69,15 +70,29 @@ int64_t CudaDevice::free_memory() {
 void CudaDevice::enter(void* caller_stream) {
   auto current = std::make_unique<CurrentGpu>(index_);
   check(current->status(), "selecting the GPU");
-  check(cudaEventRecord(entry_.get(), static_cast<cudaStream_t>(caller_stream)), "joining the caller's stream");
-  for (const auto& lane : streams_) check(cudaStreamWaitEvent(lane.get(), entry_.get()), "joining the caller's stream");
+  // Passing an event from one stream to another takes the GPU several microseconds, even if both are idle.
+  if (auto* const caller = static_cast<cudaStream_t>(caller_stream); cudaStreamQuery(caller) != cudaSuccess) {
+    cudaGetLastError();
+    check(cudaEventRecord(entry_.get(), caller), "joining the caller's stream");
+    for (const auto& lane : streams_)
+      check(cudaStreamWaitEvent(lane.get(), entry_.get()), "joining the caller's stream");
+  }
+  used_ = {};
+  use(Lane::compute);
   entered_ = std::move(current);
   entered_by_ = std::this_thread::get_id();
 }
 
 void CudaDevice::leave() noexcept {
-  for (const auto& lane : streams_) cudaStreamSynchronize(lane.get());
+  for (size_t lane = 0; lane < streams_.size(); ++lane) {
+    if (used_.at(lane)) cudaStreamSynchronize(streams_.at(lane).get());
+  }
   entered_.reset();
+}
+
+cudaStream_t CudaDevice::use(Lane lane) {
+  used_.at(static_cast<size_t>(lane)) = true;
+  return stream(lane);
 }
 
 void CudaDevice::on_stream(cudaStream_t caller_stream, const std::function<void()>& work) {
@@ -136,7 +151,7 @@ bool CudaDevice::is_pinned(const void* host) {
 }
 
 void CudaDevice::copy(void* to, const void* from, size_t bytes, Lane lane) {
-  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream(lane)), "copying");
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, use(lane)), "copying");
 }
 
 void CudaDevice::copy_rows(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t row_bytes,
@@ -144,7 +159,7 @@ void CudaDevice::copy_rows(void* to, size_t to_pitch, const void* from, size_t f
   if (rows == 1 || (to_pitch == row_bytes && from_pitch == row_bytes)) return copy(to, from, row_bytes * rows, lane);
   constexpr size_t kLargestPitch = INT32_MAX;
   if (to_pitch <= kLargestPitch && from_pitch <= kLargestPitch) {
-    return check(cudaMemcpy2DAsync(to, to_pitch, from, from_pitch, row_bytes, rows, cudaMemcpyDefault, stream(lane)),
+    return check(cudaMemcpy2DAsync(to, to_pitch, from, from_pitch, row_bytes, rows, cudaMemcpyDefault, use(lane)),
                  "copying rows");
   }
   for (size_t row = 0; row < rows; ++row) {
@@ -154,7 +169,22 @@ void CudaDevice::copy_rows(void* to, size_t to_pitch, const void* from, size_t f
 }
 
 void CudaDevice::zero(void* memory, size_t bytes, Lane lane) {
-  check(cudaMemsetAsync(memory, 0, bytes, stream(lane)), "clearing memory");
+  check(cudaMemsetAsync(memory, 0, bytes, use(lane)), "clearing memory");
+}
+
+void CudaDevice::transfer(std::initializer_list<Transfer> transfers) {
+  constexpr int64_t kSmallBytes = 8 << 20;
+  kernels::Transfers small;
+  for (const Transfer& each : transfers) {
+    if (each.bytes > kSmallBytes || small.count == kernels::Transfers::kMost) {
+      Device::transfer({each});
+    } else if (each.bytes > 0) {
+      small.at[small.count++] = each;
+    }
+  }
+  if (small.count == 0) return;
+  kernels::transfer(launch(), small);
+  check(cudaGetLastError(), "copying");
 }
 
 CudaDevice::Event CudaDevice::new_event() const {

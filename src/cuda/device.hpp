@@ -55,6 +55,7 @@ class CudaDevice final : public engine::Device {
   void copy_rows(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t row_bytes, size_t rows,
                  engine::Lane lane) override;
   void zero(void* memory, size_t bytes, engine::Lane lane) override;
+  void transfer(std::initializer_list<Transfer> transfers) override;
   void record(engine::EventId event, engine::Lane lane) override;
   void wait(engine::Lane lane, engine::EventId event) override;
   void synchronize(engine::EventId event) override;
@@ -66,6 +67,7 @@ class CudaDevice final : public engine::Device {
   [[nodiscard]] cudaStream_t stream(engine::Lane lane) const {
     return borrowed_.value_or(streams_.at(static_cast<size_t>(lane)).get());
   }
+  cudaStream_t use(engine::Lane lane);
   [[nodiscard]] Event new_event() const;
   cudaEvent_t event_for(engine::EventId event);
 
@@ -78,6 +80,7 @@ class CudaDevice final : public engine::Device {
   int compute_capability_;
   Card card_;
   std::array<Owned<cudaStream_t, &cudaStreamDestroy>, 3> streams_;
+  std::array<bool, 3> used_ = {};  ///< The lanes that this call has given work.
   std::optional<cudaStream_t> borrowed_;
   bool captures_ = false;  ///< The borrowed stream goes into a graph, whose kernels start one after the other.
   Event entry_;

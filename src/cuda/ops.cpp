@@ -1,6 +1,7 @@
 #include "cuda/ops.hpp"
 
 #include "assign/filter_plain.hpp"
+#include "assign/measure.hpp"
 #include "balance/steps.hpp"
 #include "base/arena.hpp"
 #include "base/trace.hpp"
@@ -19,6 +20,13 @@ using engine::Visit;
 
 int32_t state_bytes(const Tiling& tiling) {
   return tiling.most_movers > 0 ? sizeof(kernels::SkipState) : sizeof(kernels::PackedNorms);
+}
+
+/// A kernel that starts early inherits the L1 cache of the one before it, which a long pass over rows would feel.
+kernels::Launch for_a_pass(kernels::Launch launch, const RowBlock& rows) {
+  constexpr int64_t kShortPassValues = 1 << 25;
+  launch.starts_early &= int64_t{rows.rows} * rows.dims < kShortPassValues;
+  return launch;
 }
 
 /// The steps that work on one model.
@@ -43,7 +51,8 @@ class ModelSteps {
 
   void prepare_rows(const Block& block, SurveyCounters* counters, Scatter* scatter) const {
     auto* copy = tiling_.in_place ? nullptr : static_cast<uint16_t*>(block.copy);
-    kernels::prepare_rows(launch_, {block.rows, space_.frames, states(block), copy, model_.origins, counters, scatter});
+    kernels::prepare_rows(for_a_pass(launch_, block.rows),
+                          {block.rows, space_.frames, states(block), copy, model_.origins, counters, scatter});
   }
 
   void prepare_centroids(Visit visit) const {
@@ -296,8 +305,9 @@ class CudaOps final : public engine::Ops {
 
   void measure(const Model& model, const Block& block, double* distances, WideSum* inertia, int64_t* counts) override {
     if (block.rows.rows == 0) return;
-    kernels::measure(device_.launch(),
-                     {block.rows, model.centroids, model.shape.clusters, block.labels, distances, inertia, counts});
+    kernels::measure(for_a_pass(device_.launch(), block.rows),
+                     {block.rows, model.centroids, model.shape.clusters, block.labels, distances, inertia, counts},
+                     model.stored_centroids);
     launched("measuring distances");
   }
 

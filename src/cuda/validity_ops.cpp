@@ -14,6 +14,12 @@ class CudaValidityOps final : public engine::ValidityOps {
     check(cudaGetLastError(), "checking values");
   }
 
+  void widen_centroids(engine::Ops& /*ops*/, const RowBlock& centroids, bool unit, double* out,
+                       int32_t* spoiled) override {
+    kernels::widen_centroids(device_.launch(), centroids, unit, out, spoiled);
+    check(cudaGetLastError(), "converting centroids");
+  }
+
   void strike_labels(const engine::Block& block, size_t state_per_row, const int32_t* spoiled) override {
     const kernels::RowStates states = {static_cast<std::byte*>(block.state), static_cast<int32_t>(state_per_row)};
     kernels::strike_labels(device_.launch(), block.rows, states, spoiled, block.labels);

@@ -59,9 +59,15 @@ TEST_F(CudaContext, HostRowsAreReadAfterTheDefaultStreamsWork) {
   };
   Plan plan({.device = "cuda"});
   const Options options{.clusters = 30, .tol = 0};
-  plan.fit(rows.view(), options);  // Allocating would wait for the stream too.
-  ASSERT_EQ(cudaLaunchHostFunc(nullptr, deliver, &delivery), cudaSuccess);
-  EXPECT_EQ(plan.fit(delivery.to.view(), options).centroids, want.centroids);
+  plan.fit(rows.view(), options);   // Allocating would wait for the stream too.
+  cudaStream_t blocking = nullptr;  // The default stream waits for its work.
+  ASSERT_EQ(cudaStreamCreate(&blocking), cudaSuccess);
+  for (cudaStream_t stream : {cudaStream_t{}, blocking}) {
+    std::ranges::fill(delivery.to.values, 0);
+    ASSERT_EQ(cudaLaunchHostFunc(stream, deliver, &delivery), cudaSuccess);
+    EXPECT_EQ(plan.fit(delivery.to.view(), options).centroids, want.centroids);
+  }
+  cudaStreamDestroy(blocking);
 }
 
 }  // namespace

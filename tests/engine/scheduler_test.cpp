@@ -272,6 +272,26 @@ TEST(Scheduler, SumsWiderThanPlannedStayWithinTheBudget) {
   expect_solution(got, oracle_fit(problem));
 }
 
+TEST(Scheduler, AnAssignmentOnTheDeviceBringsAllResultsWithItsChecks) {
+  Random random(3);
+  const Matrix rows = blobs_of(DType::bf16, 1024, 16, 1, random);
+  const CountingSource source(rows, DType::bf16);
+  const CountingSource given(some_rows(rows, 8), DType::bf16);
+  std::vector<double> centroids(size_t{8} * 16);
+  std::vector<int64_t> counts(8);
+  std::vector<int32_t> labels(1024);
+  Rig rig({}, 1);
+  const MatrixView start = rig.lend(given);
+  const Outputs outputs{Location::device, rig.lend(centroids), rig.lend(counts), rig.lend(labels)};
+  const Result got = rig.engine->run(rig.lend(source), &start, {}, outputs);
+  EXPECT_EQ(rig.gpu().counters.waits, 2);  // The second ends every call, and finds the device idle.
+
+  const MatrixView on_host = given.in_memory();
+  const Result want = Rig().engine->run(source, &on_host, {}, {});
+  EXPECT_TRUE(centroids == want.centroids && counts == want.counts && labels == want.labels);
+  EXPECT_EQ(got.problems[0].inertia, want.problems[0].inertia);
+}
+
 TEST(Scheduler, ARepeatedCallOnTheDeviceAllocatesNothingAndWaitsThreeTimes) {
   Random random(3);
   const Matrix rows = blobs_of(DType::f16, 4096, 16, 1, random);

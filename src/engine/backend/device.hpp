@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <string>
 
+#include "base/transfer.hpp"
 #include "flashkmeans/rows.hpp"
 
 namespace flashkmeans::engine {
@@ -57,6 +59,12 @@ class Device {
   virtual void copy_rows(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t row_bytes, size_t rows,
                          Lane lane) = 0;
   virtual void zero(void* memory, size_t bytes, Lane lane) = 0;
+  /// On the compute lane, in any order, and where they are small as one step. The memory is the device's or pinned.
+  virtual void transfer(std::initializer_list<Transfer> transfers) {
+    for (const auto& [to, from, bytes] : transfers) {
+      if (bytes > 0) from != nullptr ? copy(to, from, bytes, Lane::compute) : zero(to, bytes, Lane::compute);
+    }
+  }
 
   /// Events are named by small numbers of the caller's choice. One that was never recorded counts as passed.
   virtual void record(EventId event, Lane lane) = 0;

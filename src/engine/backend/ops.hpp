@@ -57,6 +57,8 @@ struct Model {
   /// One for each problem. Problems that are not `running` are passed over. Null: none is passed over.
   RunStatus* status = nullptr;
   void* workspace = nullptr;
+  /// If it has values, they are the same centroids as the caller stored them, which may be quicker to read.
+  RowBlock stored_centroids = {};
 };
 
 struct Block {
@@ -97,7 +99,8 @@ class Ops {
   virtual void begin(const Model& model, const RowBlock& rows) = 0;
 
   /// Fills the block's divisors, copy and state. Needed before `assign` whenever one of those was overwritten.
-  /// With `counters`, also adds the rows to it and to `scatter`, which has one entry for each problem.
+  /// With `counters`, also adds the rows to it and to `scatter`, which has one entry for each problem. Without
+  /// `scatter`, only the counters of faults and of weights need be right.
   virtual void prepare_rows(const Model& model, const Block& block, SurveyCounters* counters, Scatter* scatter) = 0;
 
   /// Adds `value_fingerprint` of every value and weight, as stored, to `sum`.

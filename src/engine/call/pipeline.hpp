@@ -37,6 +37,7 @@ struct PipelineState {
   std::vector<Summary> latest = {};                    ///< Of the run that ended last.
   std::optional<Visit> relabelling = Visit::first;     ///< What tracked blocks need to have its labels.
   std::function<void(Checkpoint&)> describe_run = {};  ///< Set while a run is under way.
+  bool centroids_written = false;
 
   void save_checkpoint();
 };

@@ -49,7 +49,7 @@ class QueuedCall::Group {
     spoiled_ = arena.take<int32_t>(shape.problems);
     status_ = arena.take<RunStatus>(iterating);
     sums_ = arena.take<int64_t>(iterating * call.sums_.problem_words());
-    zeroed_bytes_ = arena.used();
+    zeroed_bytes_ = static_cast<int64_t>(arena.used());
     history_ = arena.take<IterationRecord>(iterating * kHistoryDepth);
     model_.centroids =
         call.fits() ? centroids : arena.take<double>(int64_t{shape.problems} * shape.clusters * shape.dims);
@@ -64,7 +64,7 @@ class QueuedCall::Group {
 
   void enqueue() const {
     Ops& ops = call_.ops_;
-    call_.device_.zero(spoiled_, zeroed_bytes_, Lane::compute);
+    call_.device_.transfer({{spoiled_, nullptr, round_up<int64_t>(zeroed_bytes_, 8)}});
     load_centroids();
     ops.begin(model_, block_at(0).rows);
     if (call_.fits()) for_each_block([&](const Block& block) { call_.validity_.find_spoiled(block.rows, spoiled_); });
@@ -87,8 +87,7 @@ class QueuedCall::Group {
     const bool one_set = call_.start_.problems() == 1;
     RowBlock start = block_of(call_.start_, one_set ? 0 : first_ * shape.clusters, shape.problems, shape.clusters);
     if (one_set) start.problem_skew = -shape.clusters * start.row_stride;
-    call_.validity_.find_spoiled(start, spoiled_);
-    call_.ops_.widen(start, shape.metric != Metric::l2, model_.centroids, nullptr);
+    call_.validity_.widen_centroids(call_.ops_, start, shape.metric != Metric::l2, model_.centroids, spoiled_);
   }
 
   void iterate() const {
@@ -133,7 +132,7 @@ class QueuedCall::Group {
   int32_t* spoiled_;
   RunStatus* status_;
   int64_t* sums_;
-  size_t zeroed_bytes_;  ///< Of those three.
+  int64_t zeroed_bytes_;  ///< Of those three.
   IterationRecord* history_;
   std::byte* states_;
   std::byte* copies_;

@@ -44,7 +44,7 @@ void survey_for_training(PipelineState& state) {
     if (needs_fingerprint(task)) state.exec.ops.fingerprint(block.rows, &state.model.arrays().counters->fingerprint);
     if (state.seeder) state.seeder->visit(block);
   };
-  state.survey = survey(state.exec, task, state.store, state.model, visit, {});
+  state.survey = survey(state.exec, task, state.store, state.model, visit);
   if (first_to_seed > 0 && checkpoint.data_fingerprint != state.survey.fingerprint &&
       checkpoint.data_fingerprint != state.survey.old_fingerprint)
     throw CheckpointError("was made from other rows or weights");
@@ -55,7 +55,12 @@ void survey_and_label_by(PipelineState& state, const LabelRequest& request) {
   state.monitor.enter(Phase::labelling);
   Labelling labelling(state.exec, state.task, state.store, state.model, request);
   const auto visit = [&](const StoredBlock& block) { labelling.visit(block); };
-  state.survey = survey(state.exec, state.task, state.store, state.model, visit, {.last = true});
+  // Trained centroids wait for the check: their target may be the start, which a failed call must leave alone.
+  const Target<double>& target = state.task.targets.centroids;
+  state.centroids_written = target.at_hand && !state.task.minibatch && state.task.given > 0;
+  check_rows(state.exec, state.task, state.store, state.model, visit,
+             {labelling.take_inertia_download(), copying(target.data, state.model.centroids(),
+                                                         state.centroids_written ? state.task.centroid_values() : 0)});
   set_inertia(state, labelling.finish());
 }
 
@@ -63,7 +68,7 @@ void survey_and_label(PipelineState& state) { survey_and_label_by(state, {}); }
 
 void load_centroids(PipelineState& state) {
   state.monitor.progress.phase = Phase::labelling;
-  state.task.given > 0 ? state.model.load_start() : load_best(state);
+  state.task.given > 0 ? state.model.load_fixed_centroids() : load_best(state);
 }
 
 void assign(PipelineState& state) {
@@ -82,7 +87,7 @@ void assign_by_price(PipelineState& state) {
 void survey_to_assign(PipelineState& state) {
   load_centroids(state);
   state.monitor.enter(Phase::checking);
-  state.survey = survey(state.exec, state.task, state.store, state.model, [](const StoredBlock&) {}, {});
+  state.survey = survey(state.exec, state.task, state.store, state.model, [](const StoredBlock&) {});
 }
 
 /// Returns false if it met an invalid value. A checkpoint from the iterations afterwards is left to those.
@@ -119,7 +124,7 @@ void train_unsurveyed(PipelineState& state) {
   if (is_valid && !(state.task.weighted && state.latest.at(0).inertia == 0)) return;
   // This names the first invalid row, or finds that no row has weight.
   state.describe_run = nullptr;
-  survey(state.exec, state.task, state.store, state.model, [](const StoredBlock&) {}, {.last = true});
+  check_rows(state.exec, state.task, state.store, state.model, [](const StoredBlock&) {});
   if (!is_valid) throw Error(ErrorCode::invalid_data, "the rows changed while they were being read");
 }
 
@@ -245,8 +250,7 @@ void label_best(PipelineState& state) {
 }
 
 void write_centroids(PipelineState& state) {
-  if (const Target<double>& target = state.task.targets.centroids)
-    state.exec.copy(target.data, state.model.centroids(), state.task.centroid_values());
+  if (!state.centroids_written) state.model.write_centroids();
 }
 
 Bytes labelling_workspace(const Sizing& size) { return Labelling::workspace(size.exec, size.task, size.rows); }

@@ -28,7 +28,8 @@ DeviceModel::DeviceModel(const Executor& exec, const Task& task, const Shape& sh
       task_(task),
       arrays_(take_workspace<ModelArrays>(exec.memory, exec, task, shape)),
       model_{shape, arrays_.centroids, arrays_.origins, arrays_.status, arrays_.workspace} {
-  exec.zero(arrays_.device_memory.get(), survey_record_bytes(task.problems) + poll_record_bytes(task.problems));
+  exec.device.transfer(
+      {clearing(arrays_.device_memory.get(), survey_record_bytes(task.problems) + poll_record_bytes(task.problems))});
   if (arrays_.uploaded_start == nullptr) return;
   const int64_t bytes = task.start.rows() * task.start.row_bytes();
   std::vector<std::byte> packed(is_dense(task.start) ? 0 : bytes);
@@ -36,12 +37,22 @@ DeviceModel::DeviceModel(const Executor& exec, const Task& task, const Shape& sh
   exec.copy_now(arrays_.uploaded_start, packed.empty() ? task.start.address(0) : packed.data(), bytes);
 }
 
-void DeviceModel::load_start() {
-  if (task_.given == 0) return;
+RowBlock DeviceModel::stored_start() const {
   RowBlock start = arrays_.uploaded_start != nullptr
                        ? dense_block(arrays_.uploaded_start, task_.start.type(), task_.dims(), task_.given)
                        : task_.start.in_place(0, task_.given);
   if (task_.start.rows() == task_.given) start.problem_skew = -task_.given * start.row_stride;  // One set for all.
+  return start;
+}
+
+void DeviceModel::load_fixed_centroids() {
+  load_start();
+  if (!task_.spherical()) model_.stored_centroids = stored_start();
+}
+
+void DeviceModel::load_start() {
+  if (task_.given == 0) return;
+  RowBlock start = stored_start();
   if (task_.given == task_.clusters) {
     start.problems = task_.problems;
     start.rows = task_.problems * task_.given;
@@ -56,10 +67,18 @@ void DeviceModel::load_start() {
   }
 }
 
+void DeviceModel::write_centroids() const {
+  const Target<double>& target = task_.targets.centroids;
+  if (target.at_hand) return exec_.device.transfer({copying(target.data, centroids(), task_.centroid_values())});
+  if (target) exec_.copy(target.data, centroids(), task_.centroid_values());
+}
+
 Model DeviceModel::whole(double* centroids) const {
   Model model = model_;
   model.status = nullptr;
-  if (centroids != nullptr) model.centroids = centroids;
+  if (centroids == nullptr) return model;
+  model.centroids = centroids;
+  model.stored_centroids = {};
   return model;
 }
 

@@ -36,6 +36,10 @@ class DeviceModel {
 
   /// Puts the given centroids in front of each problem's others.
   void load_start();
+  /// Likewise, if all are given and none will move.
+  void load_fixed_centroids();
+  /// To the task's target, if it has one.
+  void write_centroids() const;
 
   /// The model in which finished problems are passed over.
   [[nodiscard]] const Model& running() const { return model_; }
@@ -50,6 +54,8 @@ class DeviceModel {
   }
 
  private:
+  [[nodiscard]] RowBlock stored_start() const;
+
   const Executor& exec_;
   const Task& task_;
   Workspace<ModelArrays> arrays_;

@@ -5,10 +5,11 @@
 namespace flashkmeans::engine {
 
 Labelling::Arrays::Arrays(Carver& carver, const Executor& exec, const Task& task, const Layout& layout,
-                          bool with_counts, bool with_distances)
+                          bool with_counts, bool with_distances, bool with_inertia)
     : counts(carver.device<int64_t>(with_counts ? task.all_clusters() : 0)),
-      distances(carver.device<double>(with_distances ? layout.block_rows : 0)) {
-  carver.allow(Bytes{0, bytes_for<WideSum>(task.problems)} + task.comm().staging_for(exec, 8 * task.all_clusters()));
+      distances(carver.device<double>(with_distances ? layout.block_rows : 0)),
+      inertia(carver.pinned<WideSum>(with_inertia ? task.problems : 0)) {
+  carver.allow(task.comm().staging_for(exec, 8 * task.all_clusters()));
 }
 
 Labelling::Labelling(const Executor& exec, const Task& task, const RowStore& store, const DeviceModel& model,
@@ -22,11 +23,11 @@ Labelling::Labelling(const Executor& exec, const Task& task, const RowStore& sto
       returns_distances_(wants_distances_ && (task.targets.sink != nullptr || !task.targets.distances.at_hand)),
       own_(take_workspace<Arrays>(exec.memory, exec, task, store.layout(),
                                   request.counts && !(task.comm().alone() && task.targets.counts.at_hand),
-                                  wants_distances_ && !task.targets.distances.at_hand)),
+                                  wants_distances_ && !task.targets.distances.at_hand, request.inertia)),
       counts_(request.counts && own_.counts == nullptr ? task.targets.counts.data : own_.counts),
       downloads_(exec, store.layout().return_rows, [this](const RowResults& piece) { deliver(piece); }) {
-  if (request.counts) exec.zero(counts_, task.all_clusters());
-  if (request.inertia) exec.zero(model.arrays().inertia, task.problems);
+  exec.device.transfer({clearing(counts_, request.counts ? task.all_clusters() : 0),
+                        clearing(model.arrays().inertia, request.inertia ? task.problems : 0)});
   if (request.per_row && task.nearest > 0) nearest_.emplace(exec, task, store.layout(), model);
 }
 
@@ -75,6 +76,11 @@ void Labelling::deliver(const RowResults& piece) const {
                       {piece.distances, targets.sink_wants_distances ? count : 0});
 }
 
+Transfer Labelling::take_inertia_download() {
+  inertia_sent_ = true;
+  return copying(own_.inertia, model_.arrays().inertia, request_.inertia ? task_.problems : 0);
+}
+
 std::vector<double> Labelling::finish() {
   downloads_.finish();
   if (nearest_) nearest_->finish();
@@ -84,7 +90,11 @@ std::vector<double> Labelling::finish() {
   }
   std::vector<double> inertia;
   if (!request_.inertia) return inertia;
-  for (WideSum& sum : exec_.download(model_.arrays().inertia, task_.problems)) {
+  if (!inertia_sent_) {
+    exec_.device.transfer({take_inertia_download()});
+    exec_.device.synchronize(Lane::compute);
+  }
+  for (WideSum& sum : std::span(own_.inertia, task_.problems)) {
     task_.comm().sum(sum.limbs);
     inertia.push_back(sum.rounded());
   }

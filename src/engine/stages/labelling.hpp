@@ -24,13 +24,15 @@ class Labelling {
   Labelling(const Executor& exec, const Task& task, const RowStore& store, const DeviceModel& model,
             const LabelRequest& request);
   static Bytes workspace(const Executor& exec, const Task& task, const Layout& layout) {
-    return workspace_bytes<Arrays>(exec, task, layout, true, true) +
+    return workspace_bytes<Arrays>(exec, task, layout, true, true, true) +
            ResultDownloads::workspace(exec, layout.return_rows) +
            (task.nearest > 0 ? NearestLists::workspace(exec, task, layout) : Bytes{});
   }
 
   /// For blocks that another pass has prepared.
   void visit(const StoredBlock& block);
+  /// That pass may send this after its last visit, and wait for it, which spares `finish` a wait of its own.
+  Transfer take_inertia_download();
   /// Returns each problem's inertia, if it was asked for.
   std::vector<double> finish();
   /// Makes its own pass, if one is needed, and finishes.
@@ -39,9 +41,10 @@ class Labelling {
  private:
   struct Arrays {
     Arrays(Carver& carver, const Executor& exec, const Task& task, const Layout& layout, bool with_counts,
-           bool with_distances);
+           bool with_distances, bool with_inertia);
     int64_t* counts;
     double* distances;
+    WideSum* inertia;  ///< On the host.
   };
 
   [[nodiscard]] bool assigns(const StoredBlock& block) const { return !block.tracked || request_.tracked; }
@@ -56,6 +59,7 @@ class Labelling {
   bool returns_labels_;
   bool returns_distances_;
   bool centroids_prepared_ = false;
+  bool inertia_sent_ = false;
   Workspace<Arrays> own_;  ///< For what cannot go straight to its target.
   int64_t* counts_;
   ResultDownloads downloads_;

@@ -138,7 +138,7 @@ void survey_rows(const Executor& exec, const Task& task, RowStore& store, const 
   Stopwatch since_look;
   const auto visit = [&](const StoredBlock& block) {
     if (block.first == 0) begin_model(exec, task, model.whole(), block.rows);
-    exec.ops.prepare_rows(model.whole(), block, records.counters, records.scatter);
+    exec.ops.prepare_rows(model.whole(), block, records.counters, how.last ? nullptr : records.scatter);
     // Blocks come in row order, so the first fault found is the first there is.
     if (!exec.device.queues_work() || since_look.seconds() > 1) {
       if (found_fault(exec.download(records.counters, 1)[0])) throw StoppedEarly{};
@@ -151,6 +151,31 @@ void survey_rows(const Executor& exec, const Task& task, RowStore& store, const 
   } catch (const StoppedEarly&) {
     store.abandon();
   }
+}
+
+/// Makes the pass, and returns what all members have found unless that is a fault.
+SurveyCounters checked_counters(const Executor& exec, const Task& task, RowStore& store, const DeviceModel& model,
+                                const BlockVisitor& also, const Sweep& how, const SurveyArrays& arrays,
+                                const std::array<Transfer, 2>& results) {
+  survey_rows(exec, task, store, model, also, how, arrays.blank_row);
+  exec.device.transfer({{arrays.records, model.arrays().counters, survey_record_bytes(how.last ? 0 : task.problems)},
+                        results[0],
+                        results[1]});
+  exec.device.synchronize(Lane::compute);
+  SurveyCounters found{};
+  for (const SurveyCounters& part :
+       task.comm().gather<SurveyCounters>({*reinterpret_cast<SurveyCounters*>(arrays.records)}))
+    merge(found, part);
+  if (found_fault(found)) report_fault(exec, task, found);
+  if (task.weighted && task.longest > 0 && found.weights.largest == 0)
+    reject(task.options->sample == task.longest ? "the weights of the sampled rows are all zero"
+                                                : "the weights are all zero");
+  if (task.weighted && task.problems > 1) {
+    const Bits weights = bits_of(found.weights, task.weight_type);
+    check_each_problem_has_weight(exec, task, store.blocks()[0].rows,
+                                  fixed_point_for(weights.lowest, weights.highest, task.longest), arrays.weight_sums);
+  }
+  return found;
 }
 
 }  // namespace
@@ -169,21 +194,9 @@ std::string describe_fault(const std::vector<double>& row) {
 }
 
 Survey survey(const Executor& exec, const Task& task, RowStore& store, const DeviceModel& model,
-              const BlockVisitor& also, const Sweep& how) {
+              const BlockVisitor& also) {
   const auto arrays = take_workspace<SurveyArrays>(exec.memory, task);
-  survey_rows(exec, task, store, model, also, how, arrays.blank_row);
-  exec.copy_now(arrays.records, reinterpret_cast<const std::byte*>(model.arrays().counters),
-                survey_record_bytes(task.problems));
-  auto* scatter = reinterpret_cast<Scatter*>(arrays.records + bytes_for<SurveyCounters>(1));
-  SurveyCounters found{};
-  for (const SurveyCounters& part :
-       task.comm().gather<SurveyCounters>({*reinterpret_cast<SurveyCounters*>(arrays.records)}))
-    merge(found, part);
-  if (found_fault(found)) report_fault(exec, task, found);
-  if (task.weighted && task.longest > 0 && found.weights.largest == 0)
-    reject(task.options->sample == task.longest ? "the weights of the sampled rows are all zero"
-                                                : "the weights are all zero");
-
+  const SurveyCounters found = checked_counters(exec, task, store, model, also, {}, arrays, {});
   const Bits values = bits_of(found.values, summed_type(task));
   const Bits weights = bits_of(found.weights, task.weight_type);
   Survey result{found.fingerprint,
@@ -193,10 +206,7 @@ Survey survey(const Executor& exec, const Task& task, RowStore& store, const Dev
                 values.lowest,
                 {},
                 {}};
-  if (task.weighted && task.problems > 1)
-    check_each_problem_has_weight(exec, task, store.blocks()[0].rows, result.sums.weights, arrays.weight_sums);
-  if (how.last) return result;
-
+  auto* scatter = reinterpret_cast<Scatter*>(arrays.records + bytes_for<SurveyCounters>(1));
   task.comm().sum(std::span(reinterpret_cast<int64_t*>(scatter), task.problems * sizeof(Scatter) / sizeof(int64_t)));
   for (int32_t problem = 0; problem < task.problems; ++problem) {
     result.plain_scatter.push_back(scatter[problem].plain.rounded());
@@ -204,6 +214,12 @@ Survey survey(const Executor& exec, const Task& task, RowStore& store, const Dev
                                                     : result.plain_scatter.back());
   }
   return result;
+}
+
+void check_rows(const Executor& exec, const Task& task, RowStore& store, const DeviceModel& model,
+                const BlockVisitor& also, const std::array<Transfer, 2>& results) {
+  checked_counters(exec, task, store, model, also, {.last = true}, take_workspace<SurveyArrays>(exec.memory, task),
+                   results);
 }
 
 Bytes survey_workspace(const Task& task) { return workspace_bytes<SurveyArrays>(task); }

@@ -1,6 +1,7 @@
 // The first pass: it checks the rows, and learns what the sums and the stopping rule need.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "engine/stages/device_model.hpp"
@@ -21,7 +22,10 @@ struct Survey {
 
 /// Throws for the first invalid row, weight or centroid. `also` sees each block once it is prepared.
 Survey survey(const Executor& exec, const Task& task, RowStore& store, const DeviceModel& model,
-              const BlockVisitor& also, const Sweep& how);
+              const BlockVisitor& also);
+/// The same checks in a last pass, which needs no statistics. `results` are sent before its one wait for the device.
+void check_rows(const Executor& exec, const Task& task, RowStore& store, const DeviceModel& model,
+                const BlockVisitor& also, const std::array<Transfer, 2>& results = {});
 Bytes survey_workspace(const Task& task);
 
 /// Such as "NaN", and for a row "column 2 is NaN"; empty if the row is valid.

@@ -97,7 +97,7 @@ void Lloyd::start(const Checkpoint& checkpoint) {
     track = {{0, checkpoint.iteration, checkpoint.converged, checkpoint.history}, state, track.threshold};
   if (!checkpoint.centroids.empty()) resume(checkpoint);
   if (!status_is_blank) upload_status();
-  if (tracked_rows_ > 0) exec_.zero(arrays_.persistent, words_);
+  if (tracked_rows_ > 0) exec_.device.transfer({clearing(arrays_.persistent, words_)});
 }
 
 void Lloyd::resume(const Checkpoint& checkpoint) {
@@ -198,7 +198,7 @@ void Lloyd::set_thresholds() {
 void Lloyd::post_poll(int iterations) {
   const auto slot = static_cast<int>(polls_posted_ % kPolls);
   const int64_t bytes = poll_record_bytes(task_.problems);
-  exec_.copy(arrays_.polls + slot * bytes, reinterpret_cast<const std::byte*>(model_.arrays().status), bytes);
+  exec_.device.transfer({{arrays_.polls + slot * bytes, model_.arrays().status, bytes}});
   exec_.device.record(event::polled + slot, Lane::compute);
   ++polls_posted_;
   polls_.push_back(iterations);
@@ -324,7 +324,7 @@ void Lloyd::hand_over(bool with_counts) {
                        targets.counts.at_hand ? targets.counts.data : arrays_.counts);
     if (!targets.counts.at_hand) exec_.copy(targets.counts.data, arrays_.counts, task_.all_clusters());
   }
-  if (targets.centroids) exec_.copy(targets.centroids.data, model_.centroids(), task_.centroid_values());
+  model_.write_centroids();
   handed_over_ = true;
 }
 
