@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from . import loss_tables, quantizer_tables, search_tables, small_calls, tables
+from . import loss_tables, other_cards, quantizer_tables, search_tables, small_calls, tables
 from .contenders import OURS
 from .results import Record, log, read_records
 from .shapes import GROUPS, Shape
@@ -29,7 +29,7 @@ def _headline(records: list[Record]) -> str:
 
 
 def _tables(records: list[Record]) -> dict[str, str]:
-    modules = (tables, loss_tables, search_tables, small_calls, quantizer_tables)
+    modules = (tables, loss_tables, search_tables, small_calls, other_cards, quantizer_tables)
     return {name: table for module in modules for name, table in module.by_study(records).items()}
 
 

@@ -142,6 +142,24 @@ SIZE_LIMITS = [
     Shape("balanced-sift", 8 * M, 128, 4096, source="sift"),
 ]
 
+OTHER_CARDS = [
+    Shape(f"mma-{batch}x{dims}:{clusters}", rows, dims, clusters, batch=batch, target=target)
+    for batch, rows, dims, clusters, target in (
+        (1, M, 128, 8192, 1.3),
+        (1, M, 128, 1024, 1.3),
+        (1, M, 256, 1024, 1.3),
+        (1, M // 2, 768, 4096, 1.1),
+        (1, M, 32, 1024, None),
+        (1, M, 64, 257, None),
+        (1, M, 192, 1024, None),
+        (1, M, 256, 65, None),
+        (1, M // 4, 256, 16384, None),
+        (1, M // 2, 384, 1024, None),
+        (1, M // 2, 512, 257, None),
+        (32, M // 32, 256, 500, None),
+    )
+]
+
 GROUPS = {
     "suite": SUITE,
     "cliffs": CLIFFS,
@@ -154,6 +172,7 @@ GROUPS = {
     "size-limits": SIZE_LIMITS,
     "quantizers": [Shape("codes-1m", M, 128, 256, "float32", source="sift")],
     "quantizers-cpu": [Shape("codes-75k", 75_000, 128, 256, "float32", source="sift")],
+    "other-cards": OTHER_CARDS,
 }
 
 

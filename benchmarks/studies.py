@@ -15,6 +15,7 @@ from .entrant import Entrant, arrays_of, most_iterations, steady, timed
 from .large import large_run
 from .lloyd import Lloyd
 from .loss import time_to_loss
+from .other_cards import beside_flashlib
 from .quantizers import indexes, quantizers
 from .results import Record, describe
 from .settings import Settings
@@ -234,6 +235,7 @@ STUDIES = {
     "loss-cpu": Study(time_to_loss, "loss-cpu"),
     "large": Study(large_run, "large", new_worker_for_each=True),
     "small-calls": Study(small_calls, "small-calls"),
+    "other-cards": Study(beside_flashlib, "other-cards"),
     "size-limits": Study(under_a_limit, "size-limits"),
     "quantizers": Study(quantizers, "quantizers"),
     "quantizers-cpu": Study(quantizers, "quantizers-cpu"),
