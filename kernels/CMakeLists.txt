@@ -9,7 +9,8 @@ flashkmeans_part(kernels
   prepare/round_rows.cu
   probe/probe.cu
   quantize/beam.cu quantize/greedy_search.cu quantize/matrix_product.cu quantize/steps.cu
-  search/centres.cu search/decide.cu search/pack.cu search/pairs.cu search/project.cu search/sample.cu search/sweep.cu
+  search/centres.cu search/decide.cu search/pack.cu search/pairs.cu search/project.cu
+  search/project_points.cu search/sample.cu search/sweep.cu
   seed/greedy.cu
   update/finalize.cu update/sort_changes.cu update/sort_rows.cu update/sums.cu)
 target_include_directories(flashkmeans_kernels PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

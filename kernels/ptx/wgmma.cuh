@@ -52,6 +52,24 @@ __device__ __forceinline__ void wgmma(float (&d)[128], uint4 a, uint64_t b) {
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
 }
 
+#undef FK_8
+#define FK_8(i)                                                                                         \
+  "+r"(d[i]), "+r"(d[(i) + 1]), "+r"(d[(i) + 2]), "+r"(d[(i) + 3]), "+r"(d[(i) + 4]), "+r"(d[(i) + 5]), \
+      "+r"(d[(i) + 6]), "+r"(d[(i) + 7])
+
+/// Of 8-bit integers, 32 a step.
+template <bool kAdds = true>
+__device__ __forceinline__ void wgmma(int32_t (&d)[64], uint4 a, uint64_t b) {
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n128k32.s32.s8.s8 {"
+      "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,"
+      "%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,"
+      "%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+      "}, {%64,%65,%66,%67}, %68, %69;"
+      : FK_32(0), FK_32(32)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(kAdds ? 1 : 0));
+}
+
 #undef FK_32
 #undef FK_8
 
@@ -73,6 +91,35 @@ __device__ __forceinline__ void multiply_tile(float (&d)[kCount], const uint4 (&
 #pragma unroll
   for (int step = kAdds ? 0 : 1; step < kSteps; ++step)
     wgmma(d, a[step], descriptor + static_cast<uint64_t>(step * 2 * kCentroids));
+  asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory");
+  pin(d);
+}
+
+template <int kCount>
+__device__ __forceinline__ void pin(int32_t (&d)[kCount]) {
+#pragma unroll
+  for (int32_t& value : d) asm volatile("" : "+r"(value)::"memory");
+}
+
+/// An unswizzled tile, made of 8 centroids x 16 bytes. The strides between those count 16 bytes.
+struct SharedTile {
+  uint32_t address;
+  int next_slice;
+  int next_eight;
+};
+
+/// The same with any such tile.
+template <bool kAdds, class Score, int kCount, int kSteps>
+__device__ __forceinline__ void multiply_tile(Score (&d)[kCount], const uint4 (&a)[kSteps], const SharedTile& tile) {
+  const auto descriptor = [&](int step) {
+    return ((tile.address & 0x3ffffU) / 16 + (2 * step + (1 << 16)) * tile.next_slice) |
+           static_cast<uint64_t>(tile.next_eight) << 32;
+  };
+  pin(d);
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+  wgmma<kAdds>(d, a[0], descriptor(0));
+#pragma unroll
+  for (int step = 1; step < kSteps; ++step) wgmma(d, a[step], descriptor(step));
   asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory");
   pin(d);
 }

@@ -14,7 +14,7 @@ __device__ __forceinline__ int32_t own_slot() { return static_cast<int32_t>(bloc
 /// Calls `visit(row, group, half the squared distance)` for the quad's rows and this thread's groups, padding too.
 template <int kSteps, class Visit>
 __device__ __forceinline__ void over_centres(const SearchArgs& args, float half_square, Visit visit) {
-  const ProjectedRows<kSteps> rows(args, own_slot() / kWarp);
+  const ProjectedRows<kSteps> rows(args.arrays.projected, own_slot() / kWarp);
   float offsets[4];
 #pragma unroll
   for (int row = 0; row < 4; ++row) offsets[row] = of_quad_row(half_square, row);
@@ -41,7 +41,9 @@ __global__ __launch_bounds__(kThreads, 3) void nearest_groups_kernel(const __gri
   const int32_t count = args.slots.count();
   if (own_slot() - lane_number() >= count) return;
   NearestGroup nearest[4] = {{0, INFINITY}, {0, INFINITY}, {0, INFINITY}, {0, INFINITY}};
-  over_centres<kSteps>(args, args.arrays.contests[own_slot()].norms.half_square,
+  const ProjectedNorms& norms = args.arrays.contests[own_slot()].norms;
+  const float left_out = args.projection.centres_have_remainders ? 0 : norms.remainder;
+  over_centres<kSteps>(args, fmaf(-left_out / 2, left_out, norms.half_square),
                        [&](int row, int32_t group, float score) {
                          if (score < nearest[row].half_square) nearest[row] = {group, score};
                        });
@@ -86,7 +88,7 @@ __global__ __launch_bounds__(kThreads, 4) void mark_balls_kernel(const __grid_co
 }
 
 void launch_nearest_groups(const Launch& launch, const SearchArgs& args, int probes, NearestGroup* out) {
-  with_steps(args.projection, [&]<class Steps>(Steps) {
+  with_steps<1, 2, 4, 8>(args.projection.depth / 16, [&]<class Steps>(Steps) {
     launch_dependent(launch, nearest_groups_kernel<Steps::value>, {dim3(ceil_div(args.slots.most, kThreads)), kThreads},
                      args, probes, out);
   });

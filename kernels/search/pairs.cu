@@ -1,14 +1,13 @@
 // Scores marked pairs in full, about the group's own centre.
 //
-// A block takes one group and a slice of the slots. It copies the group's centroids to shared memory where they fit,
-// and lists its marked slots there. Each warp then takes rows from that list in turn.
-#include "common/dependent_launch.cuh"
-#include "search/row_products.cuh"
+// A block takes one group and a slice of the slots. It stages the group's centroids, lists its marked slots in shared
+// memory, and goes through that list in batches.
+#include "search/staged_tile.cuh"
 
 namespace flashkmeans::kernels {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kCountingThreads = 256;
 constexpr int kMostListed = 2048;
 
 enum class Pairs { probed, marked };
@@ -23,7 +22,7 @@ __device__ __forceinline__ uint64_t take_marks(const SearchArgs& args, Pairs pai
   probed = *at(args.arrays.probed, group);
   if (pairs == Pairs::probed) return probed;
   uint64_t marks = 0;
-  if (args.projection.centroids == nullptr) {
+  if (!args.sweeps()) {
     marks = *at(args.arrays.marked, group);
     if (marks != 0) *at(args.arrays.marked, group) = 0;
   } else {
@@ -37,46 +36,65 @@ __device__ __forceinline__ uint64_t take_marks(const SearchArgs& args, Pairs pai
   return marks & ~probed & (left < 64 ? (uint64_t{1} << left) - 1 : ~uint64_t{0});
 }
 
+/// Asks for all marks of the slots from `begin` to `end` at once.
+__device__ __forceinline__ void prefetch_marks(const SearchArgs& args, Pairs pairs, int32_t begin, int32_t end,
+                                               int32_t first_cell, int cells) {
+  constexpr int32_t kSlotsAtOnce = 512;
+  const int lines = pairs == Pairs::marked && args.sweeps() ? cells : 0;
+#pragma unroll 1
+  for (int32_t slot = begin + kSlotsAtOnce * threadIdx.x; slot < end; slot += kSlotsAtOnce * blockDim.x) {
+    ptx::prefetch(args.arrays.probed + blockIdx.x * args.arrays.words() + slot / kWarp);
+#pragma unroll 1
+    for (int cell = first_cell; cell < first_cell + lines; ++cell)
+      ptx::prefetch(args.arrays.marked + cell * args.arrays.words() + slot / kWarp);
+  }
+}
+
 struct SlotList {
   int32_t slots[kMostListed];
   int size;
 };
 
-/// How far a thread has come with its share of the block's marks. It lies in shared memory, to spare registers.
-struct MarkCursor {
-  uint64_t marks;
-  int32_t next;
+/// How far each thread has come with its share of the block's marks. They lie in shared memory, to spare registers.
+struct MarkCursors {
+  uint64_t marks[TileRoom::kMostThreads];
+  int32_t next[TileRoom::kMostThreads];
 };
 
 /// Lists as many as fit, and returns whether the thread has more.
-__device__ __forceinline__ bool list_marks(const SearchArgs& args, Pairs pairs, int32_t end, MarkCursor& kept,
+__device__ __forceinline__ bool list_marks(const SearchArgs& args, Pairs pairs, int32_t end, MarkCursors& cursors,
                                            SlotList& list) {
-  constexpr int32_t kStep = 64 * kThreads;
-  auto [marks, next] = kept;
-  for (bool has_room = true; has_room;) {
-    for (uint64_t probed = 0; marks == 0 && next < end; next += kStep)
+  const auto step = static_cast<int32_t>(64 * blockDim.x);
+  uint64_t marks = cursors.marks[threadIdx.x];
+  int32_t next = cursors.next[threadIdx.x];
+  // One loop, so that a warp's lanes load together.
+  while (marks != 0 || next < end) {
+    if (uint64_t probed = 0; marks == 0) {
       marks = take_marks(args, pairs, next / kWarp, end, probed);
-    if (marks == 0) break;
-    for (int place = atomicAdd(&list.size, __popcll(marks)); marks != 0 && place < kMostListed;
+      next += step;
+    }
+    for (int place = marks != 0 ? atomicAdd(&list.size, __popcll(marks)) : 0; marks != 0 && place < kMostListed;
          marks &= marks - 1, ++place)
-      list.slots[place] = next - kStep + __ffsll(static_cast<long long>(marks)) - 1;
-    has_room = marks == 0;
+      list.slots[place] = next - step + __ffsll(static_cast<long long>(marks)) - 1;
+    if (marks != 0) break;
   }
-  kept = {marks, next};
+  cursors.marks[threadIdx.x] = marks;
+  cursors.next[threadIdx.x] = next;
   return marks != 0;
 }
 
-/// What a block needs of its group, but for the tiles.
+/// What a block needs of its group, but for the tile.
 struct GroupFacts {
-  alignas(8) float biases[kGroupCells * kCellPlaces];
+  float4 biases[kTilePlaces / 2];  ///< Of two places, twice: as a thread's products of two rows lie.
   BoundTerms terms;
-  int32_t first_place;
+  int32_t first_cell;
+  int32_t cells;
 };
 
 struct Shared {
   SlotList list;
   GroupFacts group;
-  MarkCursor cursors[kThreads];
+  MarkCursors cursors;
 };
 
 /// Returns what it was. Neither is negative.
@@ -98,13 +116,13 @@ __device__ __forceinline__ uint32_t scores_under(RowProducts& scores, int row, f
 }
 
 /// Enters the candidates of each lane's pair in its row's contest. The scores lack the rows' half squares.
-/// `seen` is an earlier `upper` and `rest` of that contest.
+/// `seen` is an earlier `upper` and `rest` of that contest. Only one of a row's lanes `is_present`.
 __device__ __forceinline__ void enter_candidates(const SearchArgs& args, const GroupFacts& group, RowProducts& scores,
                                                  float square, int32_t slot, bool is_present, float2 seen) {
   const CentroidGroups& groups = args.groups;
-  float least[kQuadRows];
+  float least[2];
 #pragma unroll
-  for (int row = 0; row < kQuadRows; ++row) {
+  for (int row = 0; row < 2; ++row) {
     least[row] = scores.at(row, 0);
 #pragma unroll
     for (int index = 1; index < kThreadScores; ++index) least[row] = fminf(least[row], scores.at(row, index));
@@ -133,9 +151,9 @@ __device__ __forceinline__ void enter_candidates(const SearchArgs& args, const G
   const unsigned entering = __ballot_sync(kWholeWarp, enters);
   // The subtraction may round down.
   const float own_limit = enters ? fmaf(limit + offset, 0x1p-22F, limit - offset) : -INFINITY;
-  uint32_t masks[kQuadRows] = {};
+  uint32_t masks[2] = {};
 #pragma unroll
-  for (int row = 0; row < kQuadRows; ++row) {
+  for (int row = 0; row < 2; ++row) {
     if ((entering & 0x11111111U << row) != 0)
       masks[row] = scores_under(scores, row, of_quad_row(own_limit, row), least[row]);
   }
@@ -147,116 +165,109 @@ __device__ __forceinline__ void enter_candidates(const SearchArgs& args, const G
   if (entering == 0) return;
   const int32_t own_entry = entry < Contest::kMostEntries ? entry * args.arrays.capacity + slot : -1;
 #pragma unroll
-  for (int row = 0; row < kQuadRows; ++row) {
+  for (int row = 0; row < 2; ++row) {
     const int32_t of_row = of_quad_row(own_entry, row);
     if (of_row >= 0) args.arrays.entries[of_row].masks[quad_thread()] = masks[row];
   }
   if (own_entry < 0) return;
   args.arrays.entries[own_entry].lower = bound.lower(best) * groups.to_global;
-  args.arrays.entries[own_entry].first_place = group.first_place;
+  args.arrays.entries[own_entry].first_place = group.first_cell * kCellPlaces;
 }
 
-/// A warp takes its share of the listed slots.
+template <class T>
+__device__ __forceinline__ TileSource<T> group_tile(const SearchArgs& args, int32_t first_cell, int cells) {
+  return {args.groups.tiles + int64_t{first_cell} * (kCellPlaces / 8) * padded_dims(args.rows.dims), cells,
+          centre_of<T>(args.groups.frame, static_cast<int32_t>(blockIdx.x), args.rows.dims)};
+}
+
 template <class T>
 __device__ __forceinline__ void score_listed(const SearchArgs& args, const GroupFacts& group, const SlotList& list,
-                                             const RealOf<T>* centre, const uint4* tiles, int cells) {
+                                             const StagedTile<T>& tile) {
+  const auto thread = static_cast<int>(threadIdx.x);
   const int count = lesser(list.size, kMostListed);
-  const auto ask_for = [&](int place) {
-    if (place < count) prefetch_row<T>(args.rows, args.slots.row(list.slots[place]));
-  };
-  ask_for(static_cast<int>(threadIdx.x));
+  const int batch = static_cast<int>(blockDim.x) / 2;
+  const int own_place = thread / 4 * 2 + own_of_two();
+  // Warps multiply in fours, and all of them together where they pass slabs.
+  const int end = count - (tile.fits() ? thread / 128 * 64 : 0);
+  if (end <= 0) return;
+  const auto slot_at = [&](int first) { return list.slots[lesser(first + own_place, count - 1)]; };
+  RowReader<T> reader(args.rows, args.slots.row(slot_at(0)), args.groups.frame.scale);
 #pragma unroll 1
-  for (auto place = static_cast<int>(threadIdx.x); place - lane_number() < count; place += kThreads) {
-    const int32_t slot = list.slots[lesser(place, count - 1)];
-    RowReader<T> reader(args.rows, args.slots.row(slot), args.groups.frame.scale, centre);
-    const float2 seen = __ldcg(reinterpret_cast<const float2*>(&args.arrays.contests[slot]));
-    ask_for(place + kThreads);
+  for (int first = 0; first < end; first += batch) {
+    const float2 seen = __ldcg(reinterpret_cast<const float2*>(&args.arrays.contests[slot_at(first)]));
     RowProducts scores;
-    // If ptxas saw that the rows start alike, it would move their scores about between all products.
-    float zeros[kQuadRows];
 #pragma unroll
-    for (int row = 0; row < kQuadRows; ++row) zeros[row] = __int_as_float(of_quad_row(slot, row) >> 31);
-#pragma unroll
-    for (int index = 0; index < kThreadScores; index += 2) {
-      const float2 bias = *reinterpret_cast<const float2*>(&group.biases[tile_column(quad_thread(), index)]);
-#pragma unroll
-      for (int row = 0; row < kQuadRows; ++row) {
-        scores.at(row, index) = bias.x + zeros[row];
-        scores.at(row, index + 1) = bias.y + zeros[row];
-      }
+    for (int eight = 0; eight < kTilePlaces / 8; ++eight) {
+      const float4 biases = group.biases[4 * eight + quad_thread()];
+      memcpy(&scores.fragments[4 * eight], &biases, sizeof(biases));
     }
-    const float square = multiply_rows(reader, args.rows.dims, tiles, cells, scores);
-    enter_candidates(args, group, scores, square, slot, place < count, seen);
+    const float square = tile.multiply(reader, group_tile<T>(args, group.first_cell, group.cells), tile.fits(), scores);
+    if (first + batch < end) reader.start(args.slots.row(slot_at(first + batch)), args.groups.frame.scale);
+    enter_candidates(args, group, scores, square, slot_at(first), first + own_place < count && quad_thread() < 2, seen);
   }
 }
 
 template <class T>
-__global__ __launch_bounds__(kThreads, 1) void score_pairs_kernel(const __grid_constant__ SearchArgs args, Pairs pairs,
-                                                                  int32_t slice_slots, int room_pieces) {
-  extern __shared__ uint4 room[];
+__global__ __launch_bounds__(TileRoom::kMostThreads, 1) void score_pairs_kernel(const __grid_constant__ SearchArgs args,
+                                                                                Pairs pairs, int32_t slice_slots,
+                                                                                int slab_dims) {
+  extern __shared__ __align__(128) uint4 room[];
   __shared__ Shared shared;
   auto& [list, group, cursors] = shared;
   ptx::take_turn();
   const auto thread = static_cast<int>(threadIdx.x);
   const int32_t begin = static_cast<int32_t>(blockIdx.y) * slice_slots;
-  const int32_t end = lesser(args.slots.count(), begin + slice_slots);
-  if (begin >= end) return;
+  const auto end = [&] { return lesser(args.slots.count(), begin + slice_slots); };
+  if (begin >= end()) return;
   const CentroidGroups& groups = args.groups;
   const int32_t first_cell = groups.first_cells[blockIdx.x];
   const int cells = groups.first_cells[blockIdx.x + 1] - first_cell;
-  const int depth = round_up(args.rows.dims, kChunkDims);
-  int staged = 0;
-  const auto stage = [&](const void* source, int bytes) -> const uint4* {
-    const auto* from = static_cast<const uint4*>(source);
-    if (staged + bytes / 16 > room_pieces) return from;
-    uint4* to = room + staged;
-    for (int piece = thread; piece < bytes / 16; piece += kThreads)
-      ptx::stage(ptx::shared_address(to + piece), from + piece);
-    staged += bytes / 16;
-    return to;
-  };
-  const auto* centre = reinterpret_cast<const RealOf<T>*>(
-      stage(centre_of<T>(groups.frame, static_cast<int32_t>(blockIdx.x), depth), depth * sizeof(RealOf<T>)));
-  const uint4* tiles =
-      stage(groups.tiles + int64_t{first_cell} * depth * (kCellPlaces / 8), cells * kCellPlaces * depth * 2);
-  if (thread < kGroupCells * kCellPlaces)
-    group.biases[thread] =
-        thread < cells * kCellPlaces ? groups.biases[first_cell * kCellPlaces + thread] : kExcludedScore;
-  if (thread == 0) {
+  prefetch_marks(args, pairs, begin, end(), first_cell, cells);
+  const StagedTile<T> tile(args, room, slab_dims);
+  if (tile.fits()) tile.request(group_tile<T>(args, first_cell, cells), 0);
+  if (thread < kTilePlaces / 2) {
+    const float2 two = 2 * thread < cells * kCellPlaces
+                           ? reinterpret_cast<const float2*>(groups.biases + first_cell * kCellPlaces)[thread]
+                           : float2{kExcludedScore, kExcludedScore};
+    group.biases[thread] = {two.x, two.y, two.x, two.y};
+  }
+  if (thread == kTilePlaces / 2) {
     group.terms = groups.terms[blockIdx.x];
-    group.first_place = first_cell * kCellPlaces;
+    group.first_cell = first_cell;
+    group.cells = cells;
   }
 
-  cursors[thread] = {0, begin + 64 * thread};
+  cursors.marks[thread] = 0;
+  cursors.next[thread] = begin + 64 * thread;
   for (bool more = true; more;) {
     if (thread == 0) list.size = 0;
     __syncthreads();
-    const bool has_more = list_marks(args, pairs, end, cursors[thread], list);
-    ptx::wait_for_staging();
+    const bool has_more = list_marks(args, pairs, end(), cursors, list);
+    tile.await();
     more = __syncthreads_or(has_more) != 0;
-    score_listed<T>(args, group, list, centre, tiles, cells);
+    score_listed(args, group, list, tile);
     if (more) __syncthreads();
   }
 }
 
-__global__ __launch_bounds__(kThreads) void count_pairs_kernel(const __grid_constant__ SearchArgs args,
-                                                               SearchTally* tally) {
+__global__ __launch_bounds__(kCountingThreads) void count_pairs_kernel(const __grid_constant__ SearchArgs args,
+                                                                       SearchTally* tally) {
   ptx::take_turn();
   const int32_t count = args.slots.count();
   int pairs = 0;
   int given_up = 0;
-  for (auto first = static_cast<int32_t>(64 * threadIdx.x); first < count; first += 64 * kThreads) {
+  for (auto first = static_cast<int32_t>(64 * threadIdx.x); first < count; first += 64 * kCountingThreads) {
     uint64_t probed = 0;
     const uint64_t marks = take_marks(args, Pairs::marked, first / kWarp, count, probed);
     pairs += __popcll(marks | probed);
   }
-  for (auto slot = static_cast<int32_t>(threadIdx.x); blockIdx.x == 0 && slot < count; slot += kThreads)
+  for (auto slot = static_cast<int32_t>(threadIdx.x); blockIdx.x == 0 && slot < count; slot += kCountingThreads)
     given_up += args.arrays.contests[slot].reach < 0 ? 1 : 0;
   if (pairs > 0) atomicAdd(&tally->pairs, static_cast<unsigned long long>(pairs));
   if (given_up > 0) atomicAdd(&tally->given_up, static_cast<unsigned long long>(given_up));
 }
 
-void score_pairs(Launch launch, const SearchArgs& args, Pairs pairs, double pairs_of_a_row) {
+void score_pairs(const Launch& launch, const SearchArgs& args, Pairs pairs, double pairs_of_a_row) {
   // A slice's rows should stay in the L2 cache while the groups pass by, yet give each block enough to do.
   constexpr double kCachedBytes = 8e6;
   constexpr double kEnoughPairs = 800;
@@ -266,12 +277,13 @@ void score_pairs(Launch launch, const SearchArgs& args, Pairs pairs, double pair
                                  ceil_div(4 * launch.multiprocessors, args.groups.count));
   const int32_t slice_slots = round_up(ceil_div(args.slots.most, slices), kSlotMultiple);
   const dim3 blocks(args.groups.count, ceil_div(args.slots.most, slice_slots));
-  const int most_room = launch.shared_bytes - static_cast<int>(sizeof(Shared));
-  const int room = lesser(most_room, round_up(args.rows.dims, kChunkDims) * (2 * kGroupCells * kCellPlaces + 8));
-  launch.starts_early = false;  // It would inherit the sweep's small L1 cache.
+  const TileRoom room(launch, args.rows, sizeof(Shared));
+  // Blocks with little to do mostly wait for their start.
+  const double pairs_of_a_block = pairs_of_a_row * slice_slots / args.groups.count;
+  const int threads = room.fits_thrice && 2 * pairs_of_a_block < TileRoom::kMostThreads ? TileRoom::kMostThreads / 3
+                                                                                        : TileRoom::kMostThreads;
   with_element(args.rows.type, [&]<class T>(T) {
-    cudaFuncSetAttribute(score_pairs_kernel<T>, cudaFuncAttributeMaxDynamicSharedMemorySize, most_room);
-    launch_dependent(launch, score_pairs_kernel<T>, {blocks, kThreads, room}, args, pairs, slice_slots, room / 16);
+    room.launch(launch, score_pairs_kernel<T>, blocks, threads, args, pairs, slice_slots, room.slab_dims);
   });
 }
 
@@ -286,7 +298,7 @@ void score_marked(const Launch& launch, const SearchArgs& args, double pairs) {
 }
 
 void count_marked(const Launch& launch, const SearchArgs& args, SearchTally* tally) {
-  launch_dependent(launch, count_pairs_kernel, {dim3(args.groups.count), kThreads}, args, tally);
+  launch_dependent(launch, count_pairs_kernel, {dim3(args.groups.count), kCountingThreads}, args, tally);
 }
 
 }  // namespace flashkmeans::kernels

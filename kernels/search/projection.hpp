@@ -21,6 +21,7 @@ constexpr float kHalfRounding = 1.002F * 0x1p-11F;
 
 struct ProjectedNorms {
   float half_square;  ///< Of the projected row.
+  float remainder;    ///< Its column.
   float length;       ///< At least that of the row, projected or not.
   float error;        ///< At least the distance between the computed projection and the true one.
 };
@@ -34,7 +35,7 @@ FK_PORTABLE ProjectedNorms projected_norms(float half_square, float square, floa
   const float of_remainder = fminf(sqrtf(remainder_square), remainder_square / remainder);
   const float error =
       1.01F * (fmaf(2 * kHalfRounding, rounded, absolute_residual) + along_axes + of_remainder) + 0x1p-20F;
-  return {half_square, rounded + error, error};
+  return {half_square, remainder, rounded + error, error};
 }
 
 /// A centroid whose projection is farther than this from the row's is farther than `distance`.
@@ -55,12 +56,12 @@ FK_PORTABLE float sweep_limit(float reach, const ProjectedNorms& row, float accu
 /// The column of a tile that holds the `index`-th of the 32 scores of a thread.
 FK_PORTABLE int tile_column(int thread, int index) { return index / 2 * 8 + 2 * thread + index % 2; }
 
-/// Where a value of a tile of projected points lies, in fp16 values.
-FK_PORTABLE int projected_offset(int column, int k, int depth, bool for_wgmma) {
-  if (for_wgmma) return (k / 8 * kSweepTile + column) * 8 + k % 8;
+/// Where a byte of a projected point lies in its tile, if each has `steps` of 32 bytes.
+FK_PORTABLE int projected_offset(int column, int byte, int steps, bool for_wgmma) {
+  if (for_wgmma) return (byte / 16 * kSweepTile + column) * 16 + byte % 16;
   // mma.sync: [16 columns][step][lane], where a lane's 16 bytes serve two products.
-  const int lane = column % 8 * 4 + k % 8 / 2;
-  return ((column / 16 * (depth / 16) + k / 16) * 32 + lane) * 8 + column / 8 % 2 * 4 + k % 16 / 8 * 2 + k % 2;
+  const int lane = column % 8 * 4 + byte % 16 / 4;
+  return ((column / 16 * steps + byte / 32) * 32 + lane) * 16 + column / 8 % 2 * 8 + byte % 32 / 16 * 4 + byte % 4;
 }
 
 }  // namespace flashkmeans::kernels

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "assign/assign.hpp"
+#include "search/codes.hpp"
 #include "search/projection.hpp"
 
 namespace flashkmeans::kernels {
@@ -12,11 +13,21 @@ namespace flashkmeans::kernels {
 constexpr int kCellPlaces = 32;
 constexpr int kGroupCells = 4;
 constexpr int kChunkDims = 32;
+constexpr int kDimsMultiple = 2 * kChunkDims;
 constexpr int kBallDepth = 16;
 /// The marks of so many slots fill a line of the cache.
 constexpr int kSlotMultiple = 1024;
 
-/// Points are taken as value * scale - centre. A centre has `round_up(dims, kChunkDims)` values.
+FK_PORTABLE int padded_dims(int dims) { return (dims + kDimsMultiple - 1) & -kDimsMultiple; }
+
+/// Where two dimensions of a place lie in a tile, in words: [8 places][8 dimensions][place]. Those of a chunk are
+/// ordered so that a thread's vector load of a row is its matrix fragment.
+FK_PORTABLE int64_t operand_offset(int dims, int32_t place, int pair) {
+  const int slice = pair / 16 * 4 + pair % 4;
+  return (int64_t{place / 8} * padded_dims(dims) + slice * 8 + place % 8) * 4 + pair % 16 / 4;
+}
+
+/// Points are taken as value * scale - centre. A centre has `padded_dims` values.
 struct SearchFrame {
   double scale = 1;
   double* centres = nullptr;
@@ -33,20 +44,42 @@ struct CentroidGroups {
   SearchFrame frame;               ///< Each group has a centre of its own.
   float to_global = 1;             ///< The projection's scale over this one.
   float to_local = 1;              ///< Its inverse.
-  uint4* tiles = nullptr;          ///< Negated fp16, as [cell][chunk][place][dimension].
+  uint4* tiles = nullptr;          ///< Negated fp16.
   float* biases = nullptr;
   BoundTerms* terms = nullptr;
   float* radii = nullptr;  ///< In the projection's scale.
 };
 
+/// The columns of a projection from `first` on.
+struct Axes {
+  int32_t first = 0;
+  int32_t count = 0;
+  int32_t stride = 0;
+  float* values = nullptr;  ///< [dim][stride]
+  uint4* tiles = nullptr;   ///< A place for each column.
+
+  [[nodiscard]] FK_PORTABLE bool has(int column) const { return column >= first && column < first + count; }
+  [[nodiscard]] FK_PORTABLE float at(int dim, int column) const { return values[dim * stride + column - first]; }
+};
+
+/// In fp16. It finds the probes, and may also rule out the other groups.
 struct Projection {
   SearchFrame frame;
-  int32_t depth = 0;            ///< Columns: 16, 32, 48, 64, 96 or 128.
-  float* axes = nullptr;        ///< As `PrincipalAxes::values`.
-  uint4* axis_tiles = nullptr;  ///< One for each column, laid out as a group's centroids are.
-  uint4* centres = nullptr;     ///< Of the groups.
-  uint4* centroids = nullptr;   ///< Null: the groups are ruled out as balls, and there is no sweep.
-  bool for_wgmma = false;       ///< How `centroids` are laid out.
+  int32_t depth = 0;  ///< Columns: 16, 32, 64 or 128.
+  Axes axes;
+  uint4* centres = nullptr;    ///< Of the groups.
+  uint4* centroids = nullptr;  ///< Null unless this projection is swept.
+  /// Only balls need it. A centre's is shorter than its rows', so comparing them would favour the smallest groups.
+  bool centres_have_remainders = false;
+};
+
+/// A deeper projection in the same frame.
+struct Codes {
+  CodeColumns columns;
+  float steps_per_unit = 1;
+  Axes axes;
+  uint4* centroids = nullptr;  ///< Null unless codes are swept.
+  float* residual = nullptr;   ///< The most that rounding has moved a centroid's code, in steps.
 };
 
 /// What is known of a row so far. Distances are in the projection's scale.
@@ -89,6 +122,8 @@ struct Slots {
 struct SlotArrays {
   int32_t capacity = 0;
   uint4* projected = nullptr;  ///< Matrix fragments, as [32 slots][half of them][step][lane].
+  uint4* codes = nullptr;      ///< Likewise.
+  int32_t* limits = nullptr;   ///< For the scores of codes.
   Contest* contests = nullptr;
   ContestEntry* entries = nullptr;  ///< [entry][slot]
   /// A bit for each slot: [group][slot / 32]. Zero between searches.
@@ -105,8 +140,15 @@ struct SearchArgs {
   SlotArrays arrays;
   CentroidGroups groups;
   Projection projection;
+  Codes codes;
+  bool for_wgmma = false;
   /// Where rows can be skipped later: centroids are ruled out only beyond this many times the nearest's distance.
   float headroom = 1;
+
+  /// Otherwise the groups are ruled out as balls.
+  [[nodiscard]] FK_PORTABLE bool sweeps() const {
+    return projection.centroids != nullptr || codes.centroids != nullptr;
+  }
 };
 
 /// A sampled row against sampled centroids, in the filter's frame.
@@ -142,11 +184,21 @@ struct PackGroupsArgs {
   const int32_t* twins = nullptr;  ///< May be null.
   CentroidGroups groups;           ///< Without tiles, only centres are made, and groups may have any size.
   Projection projection;
+  Codes codes;
+  bool for_wgmma = false;
+
+  /// -1 for padding, and for a centroid that repeats an earlier one.
+  [[nodiscard]] FK_PORTABLE int32_t scored_member(int32_t place) const {
+    const int32_t member = place < groups.cells * kCellPlaces ? groups.members[place] : -1;
+    return member >= 0 && twins != nullptr && twins[member] != 0 ? -1 : member;
+  }
 };
 
-void pack_axes(const Launch& launch, const Projection& projection, int32_t dims);
-/// Makes the groups' centres and tiles, and projects the centres and the centroids.
+void pack_axes(const Launch& launch, const Axes& axes, int32_t dims);
+/// Makes the groups' centres and tiles.
 void pack_groups(const Launch& launch, const PackGroupsArgs& args);
+/// Projects the centres, and the centroids if they are swept.
+void project_points(const Launch& launch, const PackGroupsArgs& args);
 
 /// Also starts the contests.
 void project_rows(const Launch& launch, const SearchArgs& args);
@@ -164,8 +216,11 @@ void choose_probes(const Launch& launch, const SearchArgs& args, int probes);
 void score_probes(const Launch& launch, const SearchArgs& args, int probes);
 /// Sets each row's reach from its upper bound.
 void set_reaches(const Launch& launch, const SearchArgs& args);
-/// Marks the cells that have a centroid within reach.
-void sweep_cells(const Launch& launch, const SearchArgs& args);
+/// Makes the rows' codes, and their limits from the upper bounds.
+void encode_rows(const Launch& launch, const SearchArgs& args);
+/// These mark the cells that have a centroid within reach.
+void sweep_projections(const Launch& launch, const SearchArgs& args);
+void sweep_codes(const Launch& launch, const SearchArgs& args);
 /// Marks the groups that reach that far.
 void mark_balls(const Launch& launch, const SearchArgs& args);
 /// Scores the marked pairs that were not probed. `pairs` is about how many a row has.

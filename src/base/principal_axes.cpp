@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numbers>
 #include <numeric>
 
 #include "base/distance.hpp"
@@ -10,7 +11,6 @@
 namespace flashkmeans {
 namespace {
 
-constexpr int64_t kMost = PrincipalAxes::kMost;
 constexpr int kPowerIterations = 2;
 constexpr int kStrip = 32;
 
@@ -23,12 +23,12 @@ void for_each_index(ThreadPool& threads, int64_t count, int64_t cost, const Body
   });
 }
 
-/// Multiplies `steps` values, `stride` apart, by the first `count` columns of a matrix that is `kMost` wide.
-void multiply(const float* values, int64_t stride, int64_t steps, const float* matrix, int count, float* out) {
-  for (int first = 0; first < count; first += kStrip) {
+/// Multiplies `steps` values, `stride` apart, by a matrix that is `width` wide.
+void multiply(const float* values, int64_t stride, int64_t steps, const float* matrix, int64_t width, float* out) {
+  for (int first = 0; first < width; first += kStrip) {
     std::array<float, kStrip> sums = {};
     for (int64_t step = 0; step < steps; ++step) {
-      for (int i = 0; i < kStrip; ++i) sums[i] += values[step * stride] * matrix[step * kMost + first + i];
+      for (int i = 0; i < kStrip; ++i) sums[i] += values[step * stride] * matrix[step * width + first + i];
     }
     std::ranges::copy(sums, out + first);
   }
@@ -45,6 +45,7 @@ float inner_product(const float* a, const float* b, int64_t count) {
 
 /// Gram-Schmidt on the columns. A little noise gives a direction to those that the earlier ones use up.
 void orthonormalise(std::vector<float>& matrix, int64_t dims, int count) {
+  const int64_t width = std::ssize(matrix) / dims;
   const int64_t length = round_up<int64_t>(dims, kStrip);
   std::vector<float> axes(count * length);
   for (int64_t axis = 0; axis < count; ++axis) {
@@ -54,7 +55,7 @@ void orthonormalise(std::vector<float>& matrix, int64_t dims, int count) {
       for (int64_t j = 0; j < dims; ++j) own[j] *= norm > 0x1p-60F ? 1 / norm : 0;
       return norm;
     };
-    for (int64_t j = 0; j < dims; ++j) own[j] = matrix[j * kMost + axis];
+    for (int64_t j = 0; j < dims; ++j) own[j] = matrix[j * width + axis];
     normalise();
     for (int64_t j = 0; j < dims; ++j)
       own[j] += static_cast<float>(RandomStream{0}.uniform(axis * dims + j) - 0.5) * 0x1p-20F;
@@ -65,27 +66,38 @@ void orthonormalise(std::vector<float>& matrix, int64_t dims, int count) {
       }
       if (normalise() > 0.01F) break;
     }
-    for (int64_t j = 0; j < dims; ++j) matrix[j * kMost + axis] = own[j];
+    for (int64_t j = 0; j < dims; ++j) matrix[j * width + axis] = own[j];
   }
 }
 
+/// Of a value under 2.
 float nearest_half(float value) {
-  const int exponent = std::max(std::ilogb(value), -14) - 10;
-  return std::ldexp(std::nearbyint(std::ldexp(value, -exponent)), exponent);
+  // The sum has no bits beyond those of fp16.
+  const float rounder = 0x1.8p13F * std::max(bits_as<float>(bits_as<uint32_t>(value) & 0x7f800000U), 0x1p-14F);
+  return value + rounder - rounder;
 }
 
 /// At least the square of the most that the matrix lengthens a vector by, from Gershgorin's circles.
-double largest_gain(ThreadPool& threads, const std::vector<float>& matrix, int64_t dims, int count) {
-  std::vector<double> gains(count);
-  for_each_index(threads, count, dims * count, [&](int64_t axis) {
-    std::array<double, kMost> products = {};
+double largest_gain(ThreadPool& threads, const std::vector<float>& matrix, int64_t dims) {
+  const int64_t width = std::ssize(matrix) / dims;
+  std::vector<double> gains(width);
+  for_each_index(threads, width, dims * width, [&](int64_t axis) {
+    std::vector<double> products(width);
     for (int64_t j = 0; j < dims; ++j) {
-      const double own = matrix[j * kMost + axis];
-      for (int other = 0; other < count; ++other) products[other] += own * matrix[j * kMost + other];
+      const double own = matrix[j * width + axis];
+      for (int other = 0; other < width; ++other) products[other] += own * matrix[j * width + other];
     }
     for (const double product : products) gains[axis] += std::abs(product);
   });
   return std::ranges::max(gains) + 0x1p-30;
+}
+
+std::vector<float> shortened_halves(ThreadPool& threads, const std::vector<float>& axes, int64_t dims) {
+  std::vector<float> halves(axes.size());
+  for (float length = 1 - 0x1p-8F;; length *= length) {
+    std::ranges::transform(axes, halves.begin(), [&](float value) { return nearest_half(value * length); });
+    if (largest_gain(threads, halves, dims) <= 1 - PrincipalAxes::kShortening) return halves;
+  }
 }
 
 double quantile(std::vector<double> values, double share) {
@@ -122,40 +134,58 @@ std::vector<float> centre_points(PrincipalAxes& axes, std::span<const double> sa
   for (int64_t i = 0; i < points; ++i) {
     for (int j = 0; j < dims; ++j) centred[i * dims + j] -= static_cast<float>(mean[j]);
   }
+  const double square = std::transform_reduce(centred.begin(), centred.end(), centred.begin(), 0.0);
+  axes.spread = 4 * usual * std::sqrt(square / static_cast<double>(points));
   return centred;
 }
 
 }  // namespace
 
 PrincipalAxes::PrincipalAxes(ThreadPool& threads, std::span<const double> sample, int dims, int count)
-    : values(dims * kMost) {
+    : stride(stride_for(count)), values(static_cast<size_t>(dims) * stride), unrounded_(values.size()) {
+  const int64_t width = stride;
   count = std::min(count, dims);
   const bool is_finite = std::ranges::all_of(sample, [](double value) { return std::abs(value) <= 0x1p400; });
   if (!is_finite) return;
   const std::vector<float> centred = centre_points(*this, sample, dims);
   const int64_t points = std::ssize(sample) / dims;
-  std::vector<float> axes(values.size());
+  std::vector<float>& axes = unrounded_;
   for (int64_t j = 0; j < dims; ++j) {
-    for (int64_t axis = 0; axis < count; ++axis) axes[j * kMost + axis] = centred[axis * points / count * dims + j];
+    for (int64_t axis = 0; axis < count; ++axis) axes[j * width + axis] = centred[axis * points / count * dims + j];
   }
-  std::vector<float> along(points * kMost);
+  std::vector<float> along(points * width);
   for (int iteration = 0; iteration < kPowerIterations; ++iteration) {
     for_each_index(threads, points, int64_t{dims} * count,
-                   [&](int64_t i) { multiply(&centred[i * dims], 1, dims, axes.data(), count, &along[i * kMost]); });
+                   [&](int64_t i) { multiply(&centred[i * dims], 1, dims, axes.data(), width, &along[i * width]); });
     for_each_index(threads, dims, points * count,
-                   [&](int64_t j) { multiply(&centred[j], dims, points, along.data(), count, &axes[j * kMost]); });
+                   [&](int64_t j) { multiply(&centred[j], dims, points, along.data(), width, &axes[j * width]); });
     orthonormalise(axes, dims, count);
   }
-  for (float length = 1 - 0x1p-8F;; length *= length) {
-    std::ranges::transform(axes, values.begin(),
-                           [&](float value) { return value == 0 ? 0 : nearest_half(value * length); });
-    if (largest_gain(threads, values, dims, count) <= 1 - kShortening) break;
+  values = shortened_halves(threads, axes, dims);
+}
+
+std::vector<float> PrincipalAxes::evened(ThreadPool& threads, int count) const {
+  const int64_t dims = std::ssize(values) / stride;
+  const int64_t width = stride_for(count);
+  // The discrete cosine transform is orthogonal, and spreads each axis over all columns.
+  std::vector<float> waves(size_t{4} * count);
+  for (int phase = 0; phase < 4 * count; ++phase)
+    waves[phase] = static_cast<float>(std::sqrt(2.0 / count) * std::cos(std::numbers::pi * phase / (2 * count)));
+  std::vector<float> turn(count * width);
+  for (int axis = 0; axis < count; ++axis) {
+    for (int column = 0; column < count; ++column)
+      turn[axis * width + column] = waves[axis * (2 * column + 1) % (4 * count)] / (axis > 0 ? 1 : std::sqrt(2.0F));
   }
+  std::vector<float> turned(dims * width);
+  for_each_index(threads, dims, count * width, [&](int64_t j) {
+    multiply(&unrounded_[j * stride], 1, count, turn.data(), width, &turned[j * width]);
+  });
+  return shortened_halves(threads, turned, dims);
 }
 
 size_t PrincipalAxes::heap_bytes(int64_t points, int dims, int count) {
   points = std::min(points, useful_points(count));
-  return (points * dims * 3 + (points + int64_t{3} * dims) * kMost) * sizeof(float);
+  return (points * dims * 3 + (points + int64_t{6} * dims + count) * stride_for(count)) * sizeof(float);
 }
 
 double PrincipalAxes::expected_seconds(int threads, int dims, int count) {

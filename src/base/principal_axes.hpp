@@ -9,7 +9,6 @@
 namespace flashkmeans {
 
 struct PrincipalAxes {
-  static constexpr int kMost = 128;
   /// The matrix of the axes shortens every squared length by at least this share. docs/bound.md needs that.
   static constexpr double kShortening = 0x1p-9;
 
@@ -22,11 +21,21 @@ struct PrincipalAxes {
   /// With the sample, which is of at most so many points.
   static size_t heap_bytes(int64_t points, int dims, int count);
 
+  /// The first `count` axes, turned among themselves so that the points vary about equally along each. Like `values`.
+  [[nodiscard]] std::vector<float> evened(ThreadPool& threads, int count) const;
+  static int stride_for(int count) { return (count + 31) / 32 * 32; }
+
   std::vector<double> centre;
   /// From the centre to the farthest point, if that is not so far that the others would have no digits left.
   double reach = 0;
-  /// [dim][kMost], the leading axis first. Each value is exact in fp16.
+  /// The root of the points' mean square about the centre, with outliers drawn in.
+  double spread = 0;
+  int stride;
+  /// [dim][stride], the leading axis first. Each value is exact in fp16.
   std::vector<float> values;
+
+ private:
+  std::vector<float> unrounded_;
 };
 
 }  // namespace flashkmeans

@@ -8,7 +8,7 @@ namespace flashkmeans::cpu {
 namespace {
 
 constexpr std::array kDepths = {8, 16, 32, 48, 64, 96, 128};
-constexpr int kAxes = PrincipalAxes::kMost;
+constexpr int kAxes = kDepths.back();
 constexpr int kWidestPanel = 16;
 constexpr int32_t kMostDims = 4096;  // The bound on the projection's rounding assumes it.
 
@@ -99,7 +99,8 @@ void Search::plan(ThreadPool& pool, const LabelJob& job) const {
   std::vector<double> sample(points * dims);
   for (int64_t point = 0; point < points; ++point)
     std::copy_n(job.filter.centroids + point * shape_.clusters / points * dims, dims, &sample[point * dims]);
-  std::ranges::copy(PrincipalAxes(pool, sample, dims, depths.back() - 1).values, axes_);
+  const PrincipalAxes axes(pool, sample, dims, depths.back() - 1);
+  for (int64_t j = 0; j < dims; ++j) std::copy_n(&axes.values[j * axes.stride], axes.stride, axes_ + j * kAxes);
   const int width = kernels_.panel_centroids;
   std::fill_n(axis_panels_, panel_count(kernels_, most_depth_) * panel_values(kernels_, dims), 0.0F);
   for (int axis = 0; axis + 1 < depths.back(); ++axis) {

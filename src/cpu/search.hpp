@@ -49,7 +49,7 @@ class Search {
   int most_depth_ = 0;
   int64_t slot_values_ = 0;
   State* state_ = nullptr;
-  float* axes_ = nullptr;  ///< As `PrincipalAxes::values`.
+  float* axes_ = nullptr;  ///< [dim][axis]
   float* axis_panels_ = nullptr;
   float* panels_ = nullptr;
   float* tiles_ = nullptr;  ///< For each slot.

@@ -54,7 +54,7 @@ int32_t search_depth(const engine::Shape& shape, Filter filter) {
   if (shape.search == Switch::automatic && (filter == Filter::few || shape.block_rows < kFewestRows)) return 0;
   int32_t most = kSearchDepths.front();
   for (const int32_t depth : kSearchDepths)
-    most = depth <= std::min(shape.dims / 2, shape.clusters / 64) ? depth : most;
+    most = SearchMethod{depth}.swept_bytes() <= shape.dims && depth <= shape.clusters / 64 ? depth : most;
   return most;
 }
 

@@ -8,7 +8,7 @@ namespace flashkmeans::test {
 namespace {
 
 /// Where the search is forced on a small problem, the shape picks one of this many methods.
-constexpr int kMethods = 7;
+constexpr int kMethods = 8;
 
 struct Cloud {
   DType type;
@@ -46,8 +46,9 @@ Problem on_the_bisectors(const Cloud& cloud, int64_t rows) {
 }
 
 TEST_P(Conformance, RowsOnTheSearchBound) {
-  for (const Cloud& cloud : {Cloud{DType::f64, 12, 6, 1500, 0}, Cloud{DType::f64, 9, 5, 1500, 40},
-                             Cloud{DType::f32, 40, 7, 700, 3000}, Cloud{DType::f16, 16, 4, 900, 2, Metric::cosine}}) {
+  for (const Cloud& cloud :
+       {Cloud{DType::f64, 12, 6, 1500, 0}, Cloud{DType::f64, 9, 5, 1500, 40}, Cloud{DType::f64, 32, 30, 1500, 0},
+        Cloud{DType::f32, 40, 7, 700, 3000}, Cloud{DType::f16, 16, 4, 900, 2, Metric::cosine}}) {
     for (int64_t rows = 300; rows < 300 + kMethods; ++rows) check("bisectors", on_the_bisectors(cloud, rows));
   }
 }

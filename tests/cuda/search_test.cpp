@@ -1,9 +1,11 @@
 // Shapes on which the search plans itself, in several pieces and beside skipping. The filter alone is the reference.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <set>
 
+#include "base/principal_axes.hpp"
 #include "cuda/search/grouping.hpp"
 #include "flashkmeans/kmeans.hpp"
 #include "support/data.hpp"
@@ -68,6 +70,63 @@ INSTANTIATE_TEST_SUITE_P(Shapes, SearchOnGpu,
                                          SearchShape{"doubles", DType::f64, 200'001, 40, 5000, 50, 1e7},
                                          SearchShape{"cosine", DType::i8, 100'001, 200, 8000, 100, 0, Metric::cosine}),
                          [](const auto& shape) { return shape.param.name; });
+
+TEST(SearchCodes, ScoreUnderTheLimitAtTheirOwnDistanceAndNotMuchFarther) {
+  Random random(2);
+  for (int trial = 0; trial < 4000; ++trial) {
+    const kernels::CodeColumns columns = {std::array{64, 96, 128, 192, 256}[trial % 5]};
+    const auto largest = static_cast<int>(random.below(kernels::kLargestCode + 1));
+    const auto draw = [&] { return static_cast<int>(random.below(2 * largest + 1)) - largest; };
+    int32_t row_square = 0;
+    int32_t centroid_square = 0;
+    int32_t score = 0;
+    for (int column = columns.first_remainder(); column < columns.depth; ++column) {
+      const int row = draw();
+      const int centroid = trial % 3 == 0 ? row : draw();
+      row_square += row * row;
+      centroid_square += centroid * centroid;
+      score -= row * centroid;
+    }
+    const auto distance = static_cast<float>(std::sqrt(row_square + centroid_square + 2 * score));
+    for (int column = 0; column < columns.first_remainder(); ++column) {
+      const int value = columns.of_square(column, centroid_square);
+      ASSERT_LE(std::abs(value), kernels::kLargestCode);
+      score += kernels::kLargestCode * value;
+    }
+    const int32_t limit = columns.limit(distance, row_square);
+    ASSERT_LT(score, limit);
+    const bool fits_its_columns = centroid_square <= 4 * columns.middle();
+    ASSERT_TRUE(!fits_its_columns || limit - score < 2 * kernels::kLargestCode);
+  }
+}
+
+TEST(SearchCodes, AxesAreEvenedAndStretchNothing) {
+  constexpr int kDims = 100;
+  constexpr int kAxes = 59;
+  Random random(3);
+  Matrix points(900, kDims);
+  for (int64_t i = 0; i < std::ssize(points.values); ++i) points.values[i] = random.normal() / std::sqrt(1 + i % kDims);
+  ThreadPool threads(1);
+  const PrincipalAxes axes(threads, points.values, kDims, kAxes);
+  const std::vector<float> evened = axes.evened(threads, kAxes);
+  std::vector<double> variances(kAxes);
+  for (int64_t row = 0; row < points.rows; ++row) {
+    double left = 0;
+    for (int j = 0; j < kDims; ++j) left += (1 - PrincipalAxes::kShortening) * points[row][j] * points[row][j];
+    for (int axis = 0; axis < kAxes; ++axis) {
+      double along = 0;
+      for (int j = 0; j < kDims; ++j) along += points[row][j] * evened[j * PrincipalAxes::stride_for(kAxes) + axis];
+      variances[axis] += along * along;
+      left -= along * along;
+    }
+    ASSERT_GE(left, 0);
+  }
+  EXPECT_LT(std::ranges::max(variances), 3 * std::ranges::min(variances));
+  Matrix halves(1, std::ssize(evened));
+  std::ranges::copy(evened, halves.values.begin());
+  halves.round_to(DType::f16);
+  EXPECT_TRUE(std::ranges::equal(halves.values, evened));
+}
 
 TEST(SearchGroups, HoldEveryCentroidOnceWithinTheirRoom) {
   Random random(1);

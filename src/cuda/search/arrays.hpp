@@ -16,6 +16,7 @@ struct SearchArrays {
   kernels::SlotArrays slots;
   kernels::CentroidGroups groups;
   kernels::Projection projection;
+  kernels::Codes codes;
   kernels::RowSample* samples = nullptr;
   kernels::SearchTally* tally = nullptr;
   kernels::SkipPlan* left = nullptr;

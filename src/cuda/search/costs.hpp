@@ -2,13 +2,14 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 
 #include "cuda/tiling.hpp"
 #include "search/search.hpp"
 
 namespace flashkmeans::gpu {
 
-inline constexpr std::array kSearchDepths = {16, 32, 48, 64, 96, 128};
+inline constexpr std::array kSearchDepths = {16, 32, 64, 96, 128, 192, 256};
 
 /// How a search is run.
 struct SearchMethod {
@@ -17,11 +18,19 @@ struct SearchMethod {
   double pairs = 0;     ///< Of a row, in a trial.
   double given_up = 0;  ///< Share of the rows, likewise.
 
+  /// Rows that need few columns may need all the digits of fp16.
+  [[nodiscard]] bool is_coded() const { return depth >= 64; }
+  [[nodiscard]] int32_t swept_bytes() const { return is_coded() ? depth : 2 * depth; }
+  /// Of the projection in fp16.
+  [[nodiscard]] int32_t projected_depth() const { return depth <= 64 ? depth : depth < 128 ? 64 : 128; }
+  [[nodiscard]] int axes() const {
+    return greater(projected_depth() - kernels::kLeadingColumns, is_coded() ? kernels::CodeColumns{depth}.axes() : 0);
+  }
   [[nodiscard]] int probes() const { return sweeps ? 3 : 2; }
-  /// On real rows, twice the depth leaves about a quarter of the pairs.
-  [[nodiscard]] SearchMethod foreseen_at(int32_t deeper) const {
-    const double share = sweeps && deeper > depth ? static_cast<double>(depth) / deeper : 1;
-    return {greater(depth, deeper), sweeps, pairs * share * share, given_up};
+  /// On real rows, twice the depth leaves an eighth of the pairs at best.
+  [[nodiscard]] SearchMethod at_best_with(int32_t deeper) const {
+    const double share = sweeps ? std::pow(static_cast<double>(depth) / deeper, 3) : 0;
+    return {deeper, true, greater(1.0, pairs * share)};
   }
 };
 
@@ -29,9 +38,9 @@ class SearchCosts {
  public:
   /// `crowd` is how many centroids the filter leaves each row to measure.
   SearchCosts(const engine::Shape& shape, const Tiling& tiling, const Card& card, double crowd)
-      : dims_(shape.dims),
+      : clusters_(shape.clusters),
         row_bytes_(shape.dims * size_of(shape.type)),
-        products_per_clock_(tiling.format.for_wgmma ? 1800 : 800),
+        products_per_clock_(tiling.format.for_wgmma ? 1550 : 800),
         seconds_per_clock_(static_cast<double>(shape.rows) / card.multiprocessors / 1.7e9),
         scoring_(shape.clusters * greater(tiling.format.depth / products_per_clock_, 1.0 / 30)),
         measuring_(crowd * (8 + 0.7 * shape.dims)) {}
@@ -42,15 +51,18 @@ class SearchCosts {
   [[nodiscard]] double share(double clocks) const { return clocks / scoring_; }
   [[nodiscard]] double seconds(double clocks) const { return clocks * seconds_per_clock_; }
 
-  [[nodiscard]] double search(const SearchMethod& method, int32_t groups, int32_t cells) const {
-    const double product = greater(method.depth, 20) / products_per_clock_;
-    const double ruling_out = method.sweeps ? cells * kernels::kCellPlaces * product : groups * 0.05;
-    return 12 + row_bytes_ / 13 + groups * (0.03 + 3 * product) + ruling_out +
-           method.pairs * (16 + greater(row_bytes_ / 10, dims_ / 4)) + method.given_up * filter();
+  [[nodiscard]] double search(const SearchMethod& method) const {
+    const double groups = clusters_ / 87;  // They are about two thirds full, and their cells seven eighths.
+    const double reading = 20 + row_bytes_ / 13;
+    const double encoding = method.is_coded() ? ceil_div(method.depth, 128) * reading : 0;
+    const double probing = groups * (0.09 + 0.001 * method.projected_depth());
+    const double swept = greater(method.swept_bytes(), 72) / (2.5 * products_per_clock_);
+    const double ruling_out = method.sweeps ? clusters_ * 8 / 7 * swept : groups * 0.05;
+    return reading + encoding + probing + ruling_out + method.pairs * reading + method.given_up * filter();
   }
 
  private:
-  double dims_;
+  double clusters_;
   double row_bytes_;
   double products_per_clock_;
   double seconds_per_clock_;

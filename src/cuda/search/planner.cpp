@@ -15,8 +15,8 @@ namespace {
 constexpr double kLikelyPlanningShare = 0.25;
 constexpr double kDoubtfulPlanningShare = 0.025;
 constexpr double kIterationsCounted = 5;
-/// With no more pairs for each row, a deeper projection is not worth making.
-constexpr double kFewPairs = 8;
+/// Centroids that come again are likely to come more often still.
+constexpr double kWeightOfEarlierCalls = 2;
 /// Groups are made again after so many iterations, and then after four times as many, and so on.
 constexpr int64_t kFirstRenewal = 6;
 
@@ -49,10 +49,12 @@ void group_centroids(const SearchSteps& steps, SearchLayout& layout, double usua
     if (ends) break;
   }
   steps.load_groups(layout);
+  steps.pack_groups(layout);
 }
 
-/// Tries each method up to the layout's depth on some rows, and keeps the quickest. Returns the last that it tried.
-SearchMethod choose_method(const SearchSteps& steps, const SearchCosts& costs, SearchLayout& layout) {
+/// Tries methods up to the layout's depth on some rows, and keeps the quickest. Returns the last that it tried.
+SearchMethod choose_method(ThreadPool& threads, const SearchSteps& steps, const SearchCosts& costs, double least_depth,
+                           SearchLayout& layout) {
   std::vector<SearchMethod> methods = {{}};
   for (const int32_t depth : kSearchDepths) {
     if (depth <= layout.method.depth) methods.push_back({depth, true});
@@ -61,18 +63,28 @@ SearchMethod choose_method(const SearchSteps& steps, const SearchCosts& costs, S
   const engine::Shape& shape = steps.model.shape;
   if (!search_may_pay(shape)) methods = {methods[(shape.rows + shape.dims + shape.clusters) % methods.size()]};
 
-  const auto cost = [&](const SearchMethod& method) {
-    return costs.search(method, layout.grouping.groups(), layout.grouping.cells());
-  };
   std::optional<SearchMethod> best;
-  for (SearchMethod method : methods) {
-    method.pairs = 1;
-    if (best && cost(method) >= cost(*best)) break;
+  std::vector<float> best_axes;
+  const auto beats_best = [&](const SearchMethod& method) {
+    return !best || costs.search(method) < costs.search(*best);
+  };
+  for (const SearchMethod& method : methods) {
+    if (method.depth < least_depth && &method != &methods.back()) continue;
+    if (!beats_best(layout.method.at_best_with(method.depth))) continue;
     layout.method = method;
+    if (method.is_coded()) layout.code_axes = layout.axes.evened(threads, kernels::CodeColumns{method.depth}.axes());
     steps.try_method(layout);
-    if (!best || cost(layout.method) < cost(*best)) best = layout.method;
+    if (!beats_best(layout.method)) continue;
+    best = layout.method;
+    best_axes = std::move(layout.code_axes);
   }
+  layout.code_axes = std::move(best_axes);
   return std::exchange(layout.method, best.value());
+}
+
+double planning_seconds(const engine::Shape& shape, int threads, int32_t depth) {
+  const double grouping = 1e-3 + shape.clusters * (60e-9 + shape.dims * depth * 1e-12);
+  return grouping + PrincipalAxes::expected_seconds(threads, shape.dims, SearchMethod{depth}.axes());
 }
 
 }  // namespace
@@ -98,7 +110,7 @@ SearchPlanner::Outlook::Outlook(const SearchSteps& steps) {
   const double contrast = median_of(samples, [](const auto& row) { return row.nearest / row.mean; });
   const double apparent_dims =
       median_of(samples, [](const auto& row) { return 2 * row.mean / row.variance * row.mean; });
-  has_structure = contrast < 0.3 || apparent_dims < 0.7 * shape.dims;
+  has_structure = contrast < 0.3 || apparent_dims < 0.95 * shape.dims;
   // Among very many centroids the nearest is much nearer than among those looked at.
   needed_depth = contrast < 0.15 ? 0 : 1.3 * apparent_dims * std::min(1.0, std::sqrt(65536.0 / shape.clusters));
 }
@@ -108,7 +120,9 @@ void SearchPlanner::note_centroids(const engine::Model& model, engine::Visit vis
   centroids_have_moved_ = true;
   moves_ = visit == engine::Visit::first ? 0 : moves_ + 1;
   const auto periods = static_cast<uint64_t>(moves_ % kFirstRenewal == 0 ? moves_ / kFirstRenewal : 0);
-  const bool renews = layout_ && std::has_single_bit(periods) && std::countr_zero(periods) % 2 == 0;
+  // Balls serve groups that lie far apart, which centroids seldom leave.
+  const bool renews = layout_ && (layout_->method.sweeps || periods > 1) && std::has_single_bit(periods) &&
+                      std::countr_zero(periods) % 2 == 0;
   if (visit == engine::Visit::first || renews) decided_for_ = nullptr;
 }
 
@@ -117,23 +131,38 @@ const SearchLayout* SearchPlanner::prepare(const SearchSteps& steps) {
     decide(steps);
     decided_for_ = steps.model.workspace;
   } else if (layout_ && centroids_have_moved_) {
-    steps.pack(*layout_);
+    steps.pack_groups(*layout_);
+    steps.project_centroids(*layout_);
   }
   centroids_have_moved_ = false;
   return layout_ ? &*layout_ : nullptr;
 }
 
-int32_t SearchPlanner::affordable_depth(const SearchSteps& steps, double needed_depth) const {
+int32_t SearchPlanner::next_depth(const SearchSteps& steps, const SearchCosts& costs, const Outlook& outlook,
+                                  double filter_seconds) const {
   const engine::Shape& shape = steps.model.shape;
-  int32_t affordable = 0;
+  if (shape.search == Switch::on) return tried_depth_ == 0 ? steps.tiling.search_depth : 0;
+  const double at_best = costs.search({16, true, 4});
+  if (!(outlook.has_structure || costs.is_crowded()) || at_best > 0.6 * costs.filter()) return 0;
+
+  int32_t next = 0;
+  double best_share = 0;
   for (const int32_t depth : kSearchDepths) {
-    const double grouping = 1e-3 + shape.clusters * (60e-9 + shape.dims * depth * 1e-12);
-    const double seconds =
-        grouping + PrincipalAxes::expected_seconds(threads_.size(), shape.dims, depth - kernels::kLeadingColumns);
-    const double share = depth >= needed_depth ? kLikelyPlanningShare : kDoubtfulPlanningShare;
-    if (depth <= steps.tiling.search_depth && seconds <= share * filter_seconds_) affordable = depth;
+    if (depth <= tried_depth_ || depth > steps.tiling.search_depth) continue;
+    const bool is_likely = depth >= outlook.needed_depth;
+    double share = is_likely ? kLikelyPlanningShare : kDoubtfulPlanningShare;
+    if (tried_depth_ > 0) {
+      // Half of what it may gain.
+      const double now = layout_ ? costs.search(layout_->method) : costs.filter();
+      share = is_likely ? (now - costs.search(last_trial_.at_best_with(depth))) / costs.filter() / 2 : 0;
+    } else if (depth > std::max(32.0, 2 * outlook.needed_depth)) {
+      break;
+    }
+    if (share < best_share || planning_seconds(shape, threads_.size(), depth) > share * filter_seconds) continue;
+    next = depth;
+    best_share = share;
   }
-  return affordable;
+  return next;
 }
 
 void SearchPlanner::decide(const SearchSteps& steps) {
@@ -141,52 +170,44 @@ void SearchPlanner::decide(const SearchSteps& steps) {
   const engine::Shape& shape = steps.model.shape;
   const Outlook outlook(steps);
   if (std::exchange(key_, outlook.key) != outlook.key) {
-    filter_seconds_ = 0;
+    earlier_seconds_ = 0;
     tried_depth_ = 0;
     layout_.reset();
   }
   const SearchCosts costs(shape, steps.tiling, steps.device.card(), outlook.crowd);
-  filter_seconds_ += costs.seconds(costs.filter()) * (shape.iterates ? kIterationsCounted : 1);
-  const bool is_forced = shape.search == Switch::on;
-  const double at_best = costs.search({16, true, 4}, shape.clusters / 100, shape.clusters / kernels::kCellPlaces);
-  const bool is_promising = (outlook.has_structure || costs.is_crowded()) && at_best < 0.6 * costs.filter();
-  int32_t depth = is_forced      ? steps.tiling.search_depth
-                  : is_promising ? affordable_depth(steps, outlook.needed_depth)
-                                 : 0;
-  const auto cost = [&] {
-    return costs.search(layout_->method, layout_->grouping.groups(), layout_->grouping.cells());
-  };
-
+  const double seconds = costs.seconds(costs.filter()) * (shape.iterates ? kIterationsCounted : 1);
+  const double counted_seconds = seconds + kWeightOfEarlierCalls * earlier_seconds_;
+  earlier_seconds_ += seconds;
   // The filter leaves better bounds for skipping.
   const double worthwhile = (steps.tiling.most_movers > 0 ? 0.7 : 0.85) * costs.filter();
 
-  const bool could_be_better = !layout_ || layout_->method.pairs > kFewPairs;
-  if (could_be_better && depth > tried_depth_ && (depth >= 2 * tried_depth_ || depth == steps.tiling.search_depth)) {
-    while (depth > tried_depth_) {
-      tried_depth_ = depth;
-      layout_ = lay_out(steps, outlook, depth);
-      if (!layout_) break;
-      const SearchMethod deepest = choose_method(steps, costs, *layout_);
-      if (is_forced || cost() <= worthwhile) break;
-      const int32_t deeper = std::min(2 * depth, affordable_depth(steps, 0));
-      if (costs.search(deepest.foreseen_at(deeper), layout_->grouping.groups(), layout_->grouping.cells()) < worthwhile)
-        depth = deeper;
-      layout_.reset();
+  bool is_loaded = false;
+  while (const int32_t depth = is_loaded ? 0 : next_depth(steps, costs, outlook, counted_seconds)) {
+    tried_depth_ = depth;
+    layout_ = lay_out(steps, outlook, depth);
+    if (!layout_) {
+      tried_depth_ = kSearchDepths.back();
+      return;
     }
-  } else if (layout_) {
-    steps.load_axes(*layout_);
-    steps.load_groups(*layout_);
+    last_trial_ = choose_method(threads_, steps, costs, 0.7 * outlook.needed_depth, *layout_);
+    is_loaded = shape.search == Switch::on || costs.search(layout_->method) <= worthwhile;
+    if (!is_loaded) layout_.reset();
   }
   if (!layout_) return;
+  if (!is_loaded) {
+    steps.load_axes(*layout_);
+    steps.load_groups(*layout_);
+    steps.pack_groups(*layout_);
+  }
   steps.begin(*layout_);
-  scan_share_ = static_cast<float>(costs.share(cost()));
+  scan_share_ = static_cast<float>(costs.share(costs.search(layout_->method)));
   is_crowded_ = costs.is_crowded();
 }
 
 std::optional<SearchLayout> SearchPlanner::lay_out(const SearchSteps& steps, const Outlook& outlook,
                                                    int32_t depth) const {
   const engine::Shape& shape = steps.model.shape;
-  const int count = depth - kernels::kLeadingColumns;
+  const int count = SearchMethod{depth}.axes();
   const std::vector<double> sample =
       steps.sample_centroids(std::min<int64_t>(shape.clusters, PrincipalAxes::useful_points(count)));
   SearchLayout layout = {.axes = PrincipalAxes(threads_, sample, shape.dims, count), .method = {depth, true}};

@@ -32,7 +32,9 @@ class SearchPlanner {
   };
 
   void decide(const SearchSteps& steps);
-  [[nodiscard]] int32_t affordable_depth(const SearchSteps& steps, double needed_depth) const;
+  /// The depth that is worth a trial, if the filter would take so long; or 0.
+  [[nodiscard]] int32_t next_depth(const SearchSteps& steps, const SearchCosts& costs, const Outlook& outlook,
+                                   double filter_seconds) const;
   [[nodiscard]] std::optional<SearchLayout> lay_out(const SearchSteps& steps, const Outlook& outlook,
                                                     int32_t depth) const;
 
@@ -43,8 +45,9 @@ class SearchPlanner {
   int64_t moves_ = 0;
 
   uint64_t key_ = 0;
-  double filter_seconds_ = 0;  ///< That all calls with these centroids would have taken.
+  double earlier_seconds_ = 0;  ///< That the filter would have taken in earlier calls with these centroids.
   int32_t tried_depth_ = 0;
+  SearchMethod last_trial_;
   std::optional<SearchLayout> layout_;
   float scan_share_ = 1;
   bool is_crowded_ = false;

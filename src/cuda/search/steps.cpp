@@ -14,33 +14,55 @@ constexpr int32_t kTrialRows = 4096;
 constexpr float kSweepHeadroom = 1.04F;
 constexpr float kBallHeadroom = 1.8F;
 
-void set_scale(kernels::SearchFrame& frame, const engine::Shape& shape, double scale) {
+/// Codes are scaled so that their columns are about this large. The few beyond `kLargestCode` are clamped.
+constexpr double kUsualCode = 42;
+
+void set_scale(kernels::SearchFrame& frame, const engine::Shape& shape, const Tiling& tiling, double scale) {
+  constexpr float kUnitsForTheSquare = 2;
   const auto of_unit_rows = static_cast<float>(shape.metric == Metric::cosine ? scale * 0x1p-23 : 0);
   frame.scale = scale;
   frame.accumulation =
-      kernels::accumulation_error(round_up(shape.dims, kernels::kChunkDims) / 16, kernels::kAnyCardUnits);
+      kernels::accumulation_error(kernels::padded_dims(shape.dims) / 16,
+                                  tiling.format.for_wgmma ? kHopperUnits + kUnitsForTheSquare : kernels::kAnyCardUnits);
   frame.absolute_residual = 1.01F * std::sqrt(static_cast<float>(shape.dims)) * 0x1p-25F + of_unit_rows;
+}
+
+void set_codes(kernels::Codes& codes, const SearchLayout& layout) {
+  codes.columns = {layout.method.depth};
+  codes.axes.first = codes.columns.first_axis();
+  codes.axes.count = codes.columns.axes();
+  codes.axes.stride = PrincipalAxes::stride_for(codes.axes.count);
+  const double spread = std::max(layout.axes.spread * layout.global_scale, 1.0);
+  codes.steps_per_unit = static_cast<float>(kUsualCode * std::sqrt(codes.axes.count) / spread);
 }
 
 }  // namespace
 
 kernels::SearchArgs SearchSteps::arguments(const SearchLayout& layout) const {
-  kernels::SearchArgs args = {rows, {}, space_.search.slots, space_.search.groups, space_.search.projection};
+  const SearchArrays& arrays = space_.search;
+  const SearchMethod& method = layout.method;
+  kernels::SearchArgs args = {rows, {}, arrays.slots, arrays.groups, arrays.projection, {}, tiling.format.for_wgmma};
   args.groups.count = layout.grouping.groups();
   args.groups.cells = layout.grouping.cells();
   args.groups.to_global = static_cast<float>(layout.global_scale / layout.local_scale);
   args.groups.to_local = 1 / args.groups.to_global;
-  set_scale(args.groups.frame, model.shape, layout.local_scale);
-  set_scale(args.projection.frame, model.shape, layout.global_scale);
-  args.projection.depth = layout.method.depth;
-  if (!layout.method.sweeps) args.projection.centroids = nullptr;
+  set_scale(args.groups.frame, model.shape, tiling, layout.local_scale);
+  set_scale(args.projection.frame, model.shape, tiling, layout.global_scale);
+  args.projection.depth = method.projected_depth();
+  args.projection.axes.first = kernels::kLeadingColumns;
+  args.projection.axes.count = args.projection.depth - kernels::kLeadingColumns;
+  args.projection.axes.stride = layout.axes.stride;
+  if (!method.sweeps || method.is_coded()) args.projection.centroids = nullptr;
+  args.projection.centres_have_remainders = !method.sweeps;
+  if (method.is_coded()) set_codes(args.codes = arrays.codes, layout);
   if (states_.has_bounds()) args.headroom = layout.method.sweeps ? kSweepHeadroom : kBallHeadroom;
   return args;
 }
 
 kernels::PackGroupsArgs SearchSteps::packing(const SearchLayout& layout) const {
   const kernels::SearchArgs args = arguments(layout);
-  return {model.centroids, rows.dims, rows.type != DType::f64, space_.twins, args.groups, args.projection};
+  return {model.centroids, rows.dims,  rows.type != DType::f64, space_.twins, args.groups,
+          args.projection, args.codes, args.for_wgmma};
 }
 
 std::vector<kernels::RowSample> SearchSteps::sample_rows(int32_t centroids) const {
@@ -61,7 +83,7 @@ std::vector<double> SearchSteps::sample_centroids(int64_t count) const {
 }
 
 void SearchSteps::load_axes(const SearchLayout& layout) const {
-  std::vector<double> centre(round_up(rows.dims, kernels::kChunkDims));
+  std::vector<double> centre(kernels::padded_dims(rows.dims));
   std::vector<float> floats(centre.size());
   for (int j = 0; j < rows.dims; ++j) {
     const double scaled = layout.axes.centre[j] * layout.global_scale;
@@ -71,8 +93,8 @@ void SearchSteps::load_axes(const SearchLayout& layout) const {
   const kernels::Projection& projection = space_.search.projection;
   upload(projection.frame.centres, centre);
   upload(projection.frame.float_centres, floats);
-  upload(projection.axes, layout.axes.values);
-  kernels::pack_axes(device.launch(), arguments(layout).projection, rows.dims);
+  upload(projection.axes.values, layout.axes.values);
+  kernels::pack_axes(device.launch(), arguments(layout).projection.axes, rows.dims);
 }
 
 void SearchSteps::load_groups(const SearchLayout& layout) const {
@@ -84,7 +106,9 @@ std::vector<kernels::NearestGroup> SearchSteps::nearest_groups(const SearchLayou
   load_groups(layout);
   kernels::PackGroupsArgs centres = packing(layout);
   centres.groups.tiles = nullptr;
+  centres.projection.centroids = centres.codes.centroids = nullptr;
   kernels::pack_groups(device.launch(), centres);
+  kernels::project_points(device.launch(), centres);
 
   const int32_t clusters = model.shape.clusters;
   kernels::SearchArgs args = arguments(layout);
@@ -105,11 +129,22 @@ void SearchSteps::begin(const SearchLayout& layout) const {
   const size_t bytes = layout.grouping.groups() * slots.words() * sizeof(uint32_t);
   device.zero(slots.probed, bytes, Lane::compute);
   if (!layout.method.sweeps) device.zero(slots.marked, bytes, Lane::compute);
-  kernels::pack_axes(device.launch(), arguments(layout).projection, rows.dims);
-  pack(layout);
+  kernels::pack_axes(device.launch(), arguments(layout).projection.axes, rows.dims);
+  if (layout.method.is_coded()) {
+    upload(space_.search.codes.axes.values, layout.code_axes);
+    kernels::pack_axes(device.launch(), arguments(layout).codes.axes, rows.dims);
+  }
+  project_centroids(layout);
 }
 
-void SearchSteps::pack(const SearchLayout& layout) const { kernels::pack_groups(device.launch(), packing(layout)); }
+void SearchSteps::pack_groups(const SearchLayout& layout) const {
+  kernels::pack_groups(device.launch(), packing(layout));
+}
+
+void SearchSteps::project_centroids(const SearchLayout& layout) const {
+  if (layout.method.is_coded()) device.zero(space_.search.codes.residual, sizeof(float), Lane::compute);
+  kernels::project_points(device.launch(), packing(layout));
+}
 
 void SearchSteps::mark_pairs(const SearchLayout& layout, const kernels::SearchArgs& args) const {
   const kernels::Launch launch = device.launch();
@@ -117,7 +152,10 @@ void SearchSteps::mark_pairs(const SearchLayout& layout, const kernels::SearchAr
   kernels::choose_probes(launch, args, layout.method.probes());
   kernels::score_probes(launch, args, layout.method.probes());
   kernels::set_reaches(launch, args);
-  (layout.method.sweeps ? kernels::sweep_cells : kernels::mark_balls)(launch, args);
+  if (!layout.method.sweeps) return kernels::mark_balls(launch, args);
+  if (!layout.method.is_coded()) return kernels::sweep_projections(launch, args);
+  kernels::encode_rows(launch, args);
+  kernels::sweep_codes(launch, args);
 }
 
 void SearchSteps::try_method(SearchLayout& layout) const {

@@ -18,6 +18,7 @@ struct SearchLayout {
   double local_scale = 1;
   Grouping grouping = {};
   SearchMethod method = {};
+  std::vector<float> code_axes = {};  ///< If the method has codes.
 };
 
 class SearchSteps {
@@ -30,15 +31,17 @@ class SearchSteps {
   [[nodiscard]] std::vector<kernels::RowSample> sample_rows(int32_t centroids) const;
   [[nodiscard]] std::vector<double> sample_centroids(int64_t count) const;
   [[nodiscard]] std::vector<kernels::NearestGroup> nearest_groups(const SearchLayout& layout) const;
-  /// Packs, and fills in what the layout's method leaves of some rows.
+  /// Follows `pack_groups`, and fills in what the layout's method leaves of some rows.
   void try_method(SearchLayout& layout) const;
 
   void load_axes(const SearchLayout& layout) const;
   void load_groups(const SearchLayout& layout) const;
-  /// Follows the two above, or a trial.
+  /// Follows `load_groups`, and any move of the centroids.
+  void pack_groups(const SearchLayout& layout) const;
+  /// Follows the three above, and any change of method.
   void begin(const SearchLayout& layout) const;
-  /// Follows any move of the centroids.
-  void pack(const SearchLayout& layout) const;
+  /// Follows any later `pack_groups`.
+  void project_centroids(const SearchLayout& layout) const;
   /// Decides the rows that `filter` would score, and leaves it a list of those that it could not.
   void run(const SearchLayout& layout, kernels::FilterArgs& filter) const;
 
