@@ -167,6 +167,7 @@ PrincipalAxes::PrincipalAxes(ThreadPool& threads, std::span<const double> sample
 std::vector<float> PrincipalAxes::evened(ThreadPool& threads, int count) const {
   const int64_t dims = std::ssize(values) / stride;
   const int64_t width = stride_for(count);
+  count = static_cast<int>(std::min<int64_t>(count, dims));
   // The discrete cosine transform is orthogonal, and spreads each axis over all columns.
   std::vector<float> waves(size_t{4} * count);
   for (int phase = 0; phase < 4 * count; ++phase)

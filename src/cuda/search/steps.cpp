@@ -27,13 +27,13 @@ void set_scale(kernels::SearchFrame& frame, const engine::Shape& shape, const Ti
   frame.absolute_residual = 1.01F * std::sqrt(static_cast<float>(shape.dims)) * 0x1p-25F + of_unit_rows;
 }
 
-void set_codes(kernels::Codes& codes, const SearchLayout& layout) {
+void set_codes(kernels::Codes& codes, const SearchLayout& layout, int32_t dims) {
   codes.columns = {layout.method.depth};
   codes.axes.first = codes.columns.first_axis();
   codes.axes.count = codes.columns.axes();
   codes.axes.stride = PrincipalAxes::stride_for(codes.axes.count);
   const double spread = std::max(layout.axes.spread * layout.global_scale, 1.0);
-  codes.steps_per_unit = static_cast<float>(kUsualCode * std::sqrt(codes.axes.count) / spread);
+  codes.steps_per_unit = static_cast<float>(kUsualCode * std::sqrt(std::min(codes.axes.count, dims)) / spread);
 }
 
 }  // namespace
@@ -54,7 +54,7 @@ kernels::SearchArgs SearchSteps::arguments(const SearchLayout& layout) const {
   args.projection.axes.stride = layout.axes.stride;
   if (!method.sweeps || method.is_coded()) args.projection.centroids = nullptr;
   args.projection.centres_have_remainders = !method.sweeps;
-  if (method.is_coded()) set_codes(args.codes = arrays.codes, layout);
+  if (method.is_coded()) set_codes(args.codes = arrays.codes, layout, rows.dims);
   if (states_.has_bounds()) args.headroom = layout.method.sweeps ? kSweepHeadroom : kBallHeadroom;
   return args;
 }
