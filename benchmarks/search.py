@@ -1,4 +1,4 @@
-"""Exact search: labelling with and without the lower bound, awkward rows, and lists of the nearest centroids."""
+"""Exact search: labelling with and without the lower bound, awkward rows, nearest centroids, and seeding."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -32,7 +32,8 @@ AWKWARD = [
     Shape("plane", 4 * M, 2, 16384, "float32", source="uniform"),
 ]
 NEAREST = [Shape("sift-8k", M, 128, 8192, source="sift")]
-CASES = [*ASSIGN, *AWKWARD, *NEAREST]
+SEEDING = [Shape("sift-seeds", 8 * M, 128, M, source="sift")]
+CASES = [*ASSIGN, *AWKWARD, *NEAREST, *SEEDING]
 
 SWITCHES = ("off", "auto")
 LIST_LENGTHS = (2, 10)
@@ -160,9 +161,23 @@ def nearest(state: Record, settings: Settings, shape: Shape) -> Record:
     return bench.record(**turns.record(), labels_right=right)
 
 
+def seeding(state: Record, settings: Settings, shape: Shape) -> Record:
+    """One call each way, which seeds and then labels. Only the seeding is timed."""
+    bench = _bench(state, settings, shape)
+    off, automatic = (
+        bench.plan(tuning={"search": switch}).fit(bench.rows, shape.clusters, max_iter=0) for switch in SWITCHES
+    )
+    return bench.record(
+        seconds={"off": off.seconds.seeding, "auto": automatic.seconds.seeding},
+        same_labels=bool((off.centroids == automatic.centroids).all() and (off.labels == automatic.labels).all()),
+        labels_right=_labels_right(bench, automatic.labels, automatic.centroids),
+    )
+
+
 PARTS: dict[str, tuple[Callable[..., Record], list[Shape]]] = {
     "search": (assignment, ASSIGN),
     "search-awkward": (awkward, AWKWARD),
     "nearest": (nearest, NEAREST),
+    "search-seeding": (seeding, SEEDING),
 }
-"""By the name of their records and tables. A shape that is none of the cases goes to all three."""
+"""By the name of their records and tables. A shape that is none of the cases goes to all of them."""

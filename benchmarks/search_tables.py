@@ -63,6 +63,14 @@ def nearest(records: list[Record]) -> str:
     return _table(records, header, cells, "Milliseconds for one `assign` of all rows")
 
 
+def seeding(records: list[Record]) -> str:
+    def cells(r: Record) -> Cells:
+        off, automatic = r["seconds"]["off"], r["seconds"]["auto"]
+        return [figure(off), figure(automatic), times(off / automatic)]
+
+    return _table(records, ["Search off", "Automatic", "Gain"], cells, "Seconds for the default seeding")
+
+
 def by_study(records: list[Record]) -> dict[str, str]:
-    renderers = {"search": assignments, "search-awkward": awkward, "nearest": nearest}
+    renderers = {"search": assignments, "search-awkward": awkward, "nearest": nearest, "search-seeding": seeding}
     return {study: render(found) for study, render in renderers.items() if (found := of_study(records, study))}
