@@ -126,25 +126,6 @@ struct SettleArgs {
 
 void settle(const Launch& launch, const SettleArgs& args);
 
-struct NearestArgs {
-  RowBlock rows;  ///< Of one problem.
-  RowStates states;
-  const BoundTerms* terms = nullptr;
-  const double* centroids = nullptr;
-  int32_t clusters = 0;
-  int32_t splits = 1;
-  int32_t split_centroids = 0;
-  int32_t group_mask = 0;
-  ScoreGrids grids;
-  int32_t count = 0;
-  int32_t* labels = nullptr;
-  int32_t* nearest = nullptr;
-  double* distances = nullptr;
-};
-
-/// In place of `settle`.
-void list_nearest(const Launch& launch, const NearestArgs& args);
-
 struct SkipArgs {
   RowBlock rows;  ///< As for the filter, and of one problem.
   RowStates states;

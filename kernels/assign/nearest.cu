@@ -2,9 +2,10 @@
 //
 // Column minima belong to different centroids, so the N-th least of them sets a threshold that the N nearest are
 // under. The candidates lie where columns and groups under it cross. All are measured in float64 and ranked.
+#include "assign/nearest.hpp"
+
 #include <climits>
 
-#include "assign/assign.hpp"
 #include "common/dependent_launch.cuh"
 #include "common/lane_group.cuh"
 

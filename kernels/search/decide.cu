@@ -85,6 +85,8 @@ __global__ __launch_bounds__(kThreads,
   }
 
   if (slot >= count) return;
+  // No centroid is under the row's ceiling.
+  if (label < 0 && search.ceilings != nullptr && contest.entries <= Contest::kMostEntries) label = 0;
   if (label < 0) {
     args.left_rows[atomicAdd(&args.left->listed, 1)] = row;
     return;

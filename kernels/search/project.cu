@@ -191,6 +191,10 @@ __global__ __launch_bounds__(kThreads) void set_reaches_kernel(const __grid_cons
   const auto slot = static_cast<int32_t>(blockIdx.x * kThreads + threadIdx.x);
   if (slot - lane_number() >= count) return;
   Contest contest = args.arrays.contests[slot];
+  if (args.ceilings != nullptr && slot < count) {
+    const float ceiling = sqrtf(args.ceilings[args.slots.row(slot)]) * (1 + 0x1p-18F);
+    contest.upper = fminf(contest.upper, ceiling * static_cast<float>(args.projection.frame.scale));
+  }
   const float distance = contest.upper * args.headroom;
   const float reach = projected_reach(distance, contest.norms);
   const bool goes_on = slot < count && contest.entries < Contest::kGivenUp &&

@@ -144,6 +144,7 @@ struct SearchArgs {
   bool for_wgmma = false;
   /// Where rows can be skipped later: centroids are ruled out only beyond this many times the nearest's distance.
   float headroom = 1;
+  const float* ceilings = nullptr;  ///< As in `engine::Block`.
 
   /// Otherwise the groups are ruled out as balls.
   [[nodiscard]] FK_PORTABLE bool sweeps() const {
@@ -214,7 +215,7 @@ void find_nearest_groups(const Launch& launch, const SearchArgs& args, NearestGr
 void choose_probes(const Launch& launch, const SearchArgs& args, int probes);
 /// Scores those pairs, which gives each row an upper bound.
 void score_probes(const Launch& launch, const SearchArgs& args, int probes);
-/// Sets each row's reach from its upper bound.
+/// Sets each row's reach from its upper bound, or its ceiling if that is lower.
 void set_reaches(const Launch& launch, const SearchArgs& args);
 /// Makes the rows' codes, and their limits from the upper bounds.
 void encode_rows(const Launch& launch, const SearchArgs& args);

@@ -2,6 +2,7 @@
 
 #include "assign/filter_plain.hpp"
 #include "assign/measure.hpp"
+#include "assign/nearest.hpp"
 #include "balance/steps.hpp"
 #include "base/arena.hpp"
 #include "base/trace.hpp"
@@ -105,7 +106,7 @@ class ModelSteps {
     }
     args.out = space_.filtered;
     if (args.splits == 1) args.out.scores = nullptr;
-    const SearchSteps search(device_, model_, tiling_, space_, block.rows, args.states);
+    const SearchSteps search(device_, model_, tiling_, space_, block, args.states);
     const SearchLayout* layout = tiling_.search_depth > 0 ? planner_.prepare(search) : nullptr;
     if (visit == Visit::again && tiling_.most_movers > 0) {
       screen(block, layout != nullptr);

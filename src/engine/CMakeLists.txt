@@ -11,4 +11,5 @@ flashkmeans_part(engine
   stages/minibatch/batch_reader.cpp stages/minibatch/centroid_index.cpp stages/minibatch/empty_clusters.cpp
   stages/minibatch/calibration.cpp stages/minibatch/draw_window.cpp stages/minibatch/schedule.cpp
   stages/minibatch/trainer.cpp
-  stages/seeding/importance.cpp stages/seeding/plus_plus.cpp stages/seeding/scorer.cpp stages/seeding/seeding.cpp)
+  stages/seeding/importance.cpp stages/seeding/masses.cpp stages/seeding/plus_plus.cpp stages/seeding/rounds.cpp
+  stages/seeding/scorer.cpp stages/seeding/seeding.cpp)

@@ -47,6 +47,8 @@ TEST_P(SearchOnGpu, ChangesNoBit) {
   const Result want = dense.fit(rows, options);
   const MatrixView centroids = {want.centroids.data(), DType::f64, shape.clusters, shape.dims};
   const std::vector<int32_t> labels = dense.assign(rows, centroids, {.metric = shape.metric}).labels;
+  const Options seeding = {.clusters = shape.clusters, .max_iter = 0, .metric = shape.metric};
+  const std::vector<double> seeds = dense.fit(rows, seeding).centroids;
   int variant = 0;
   for (const Tuning tuning :
        {Tuning{}, Tuning{.skipping = Switch::on}, Tuning{.kernel = Kernel::mma, .block_rows = 50'000}}) {
@@ -58,6 +60,7 @@ TEST_P(SearchOnGpu, ChangesNoBit) {
     EXPECT_TRUE(got.centroids == want.centroids);
     for (int call = 0; call < 2; ++call)
       EXPECT_TRUE(plan.assign(rows, centroids, {.metric = shape.metric}).labels == labels);
+    EXPECT_TRUE(plan.fit(rows, seeding).centroids == seeds);
   }
 }
 

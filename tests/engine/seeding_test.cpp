@@ -3,6 +3,7 @@
 
 #include "engine/harness.hpp"
 #include "engine/rows/top_rows.hpp"
+#include "engine/stages/seeding/masses.hpp"
 
 namespace flashkmeans::test {
 namespace {
@@ -39,6 +40,55 @@ TEST(Seeding, FindsTinyFarClustersThatAUniformSampleWouldMiss) {
 TEST(Seeding, RoundsSeldomDrawFromOneClusterTwice) {
   const Matrix rows = grid_groups(36'000, [](int64_t row) { return row * 7919 % 3001; });
   EXPECT_GT(groups_found(Rig().fit(rows.view(), seeding(3001))), 2980);
+}
+
+TEST(Masses, AreThoseOfEveryRowAgainstTheTrialsThatAreKept) {
+  constexpr int32_t kRows = 20'001;
+  constexpr int32_t kTrials = 12;
+  Random random(3);
+  ThreadPool threads(2);
+  std::vector<double> weights(kRows);
+  for (double& weight : weights) weight = static_cast<double>(random.below(4)) / 3;
+  std::vector<int32_t> listed(kRows);
+  std::vector<float> ceilings(kRows);
+  engine::Masses masses(threads, weights, {listed.data(), ceilings.data()});
+  engine::Masses plain(threads, weights, {});
+  // Row r lies at r % 1000, and so do centres.
+  const auto score = [](const engine::Masses& of, const std::vector<int32_t>& centres,
+                        const engine::ResultDownloads::Consumer& take) {
+    std::vector<int32_t> labels;
+    std::vector<double> distances;
+    for (int32_t place = 0; place < of.list().count; ++place) {
+      const int32_t row = of.list().rows != nullptr ? of.list().rows[place] : place;
+      const auto distance = [&](int32_t centre) { return std::pow(0.1 * (row % 1000 - centre % 1000), 2); };
+      const auto nearest = std::ranges::min_element(centres, {}, distance);
+      const bool is_over = of.list().ceilings != nullptr && distance(*nearest) >= of.list().ceilings[place];
+      labels.push_back(static_cast<int32_t>(nearest - centres.begin()));
+      distances.push_back(is_over ? 1e9 : distance(*nearest));
+    }
+    take({0, of.list().count, labels.data(), distances.data()});
+  };
+  const auto lower = [&](engine::Masses& of, const std::vector<int32_t>& centres) {
+    score(of, centres, [&](const engine::RowResults& piece) { of.lower(piece); });
+  };
+  for (engine::Masses* of : {&masses, &plain}) {
+    of->list_all_rows();
+    lower(*of, {500});
+  }
+  for (uint64_t round = 0; round < 20; ++round) {
+    const std::vector<int32_t> trials = masses.draw(kTrials, {round});
+    std::vector<double> gains(trials.size());
+    masses.list_rows_with_mass();
+    score(masses, trials, [&](const engine::RowResults& piece) { masses.credit(piece, gains); });
+    std::vector<uint8_t> is_kept(trials.size());
+    is_kept[2] = is_kept[7] = 1;
+    masses.keep_trials(is_kept);
+    EXPECT_LT(masses.list().count, round < 10 ? kRows : kRows / 3);
+    lower(masses, {trials[2], trials[7]});
+    plain.list_all_rows();
+    lower(plain, {trials[2], trials[7]});
+    ASSERT_EQ(masses.draw(kRows, {round}), plain.draw(kRows, {round}));
+  }
 }
 
 TEST(TopRows, AreThoseThatASortPutsFirst) {

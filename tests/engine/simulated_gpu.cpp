@@ -227,7 +227,7 @@ class SimulatedOps final : public Ops, public MiniBatchOps {
   }
 
   void assign(const Model& model, const Block& block, Visit visit, const SumLayout& layout, int64_t* sums) override {
-    defer(model, block, {sums}, [=, this] {
+    defer(model, block, {sums, block.ceilings}, [=, this] {
       const Notes& notes = models_.at(model.workspace);
       for (int32_t problem = 0; problem < model.shape.problems; ++problem) {
         if (!is_running(model, problem)) continue;
@@ -240,7 +240,16 @@ class SimulatedOps final : public Ops, public MiniBatchOps {
         }
       }
       ops_.assign(model, block, visit, layout, sums);
+      if (block.ceilings != nullptr) spoil_labels_over_ceilings(model, block);
     });
+  }
+
+  void spoil_labels_over_ceilings(const Model& model, const Block& block) {
+    std::vector<double> distances(block.rows.rows);
+    ops_.measure(model, block, distances.data(), nullptr, nullptr);
+    for (int32_t row = 0; row < block.rows.rows; ++row) {
+      if (distances[row] >= block.ceilings[row]) block.labels[row] = (block.labels[row] + 1) % model.shape.clusters;
+    }
   }
 
   void sum_by_label(const Model& model, const Block& block, const SumLayout& layout, int64_t* sums) override {

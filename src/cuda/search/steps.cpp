@@ -42,6 +42,7 @@ kernels::SearchArgs SearchSteps::arguments(const SearchLayout& layout) const {
   const SearchArrays& arrays = space_.search;
   const SearchMethod& method = layout.method;
   kernels::SearchArgs args = {rows, {}, arrays.slots, arrays.groups, arrays.projection, {}, tiling.format.for_wgmma};
+  args.ceilings = ceilings_;
   args.groups.count = layout.grouping.groups();
   args.groups.cells = layout.grouping.cells();
   args.groups.to_global = static_cast<float>(layout.global_scale / layout.local_scale);

@@ -24,8 +24,14 @@ struct SearchLayout {
 class SearchSteps {
  public:
   SearchSteps(CudaDevice& on, const engine::Model& of, const Tiling& with, const Workspace& space,
-              const RowBlock& block, const kernels::RowStates& states)
-      : device(on), model(of), tiling(with), rows(block), space_(space), states_(states) {}
+              const engine::Block& block, const kernels::RowStates& states)
+      : device(on),
+        model(of),
+        tiling(with),
+        rows(block.rows),
+        space_(space),
+        states_(states),
+        ceilings_(block.ceilings) {}
 
   /// These wait for the device.
   [[nodiscard]] std::vector<kernels::RowSample> sample_rows(int32_t centroids) const;
@@ -67,6 +73,7 @@ class SearchSteps {
 
   const Workspace& space_;
   kernels::RowStates states_;
+  const float* ceilings_;
 };
 
 }  // namespace flashkmeans::gpu

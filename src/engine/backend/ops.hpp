@@ -66,6 +66,9 @@ struct Block {
   int32_t* labels = nullptr;
   void* state = nullptr;  ///< The back end's own record of each row.
   void* copy = nullptr;   ///< The rows as the filter reads them.
+  /// May be null. `assign` may give any label to a row whose squared distance to every centroid is at least its
+  /// ceiling. Those are normal numbers or infinite. Only for a model that does not iterate.
+  const float* ceilings = nullptr;
 };
 
 enum class Visit {

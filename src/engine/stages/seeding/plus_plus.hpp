@@ -25,9 +25,4 @@ void pick_greedily(const Executor& exec, const Task& task, RowBlock rows, const 
 Bytes greedy_workspace(const Executor& exec, const Task& task, const RowBlock& rows, const GreedyDraw& draw,
                        bool with_divisors);
 
-/// Draws many trials a round from the distances to the centres so far, and keeps those that gain most.
-void pick_in_rounds(const Executor& exec, const Task& task, const Layout& layout, RowBlock rows, RandomStream random,
-                    double* centres, int64_t capacity);
-Bytes rounds_workspace(const Executor& exec, const Task& task, const Layout& layout, int64_t rows);
-
 }  // namespace flashkmeans::engine

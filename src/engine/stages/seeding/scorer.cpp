@@ -5,7 +5,7 @@
 namespace flashkmeans::engine {
 
 Scorer::Scorer(const Executor& exec, const Task& task, const Layout& layout, int64_t rows, int32_t most_centres)
-    : exec_(exec), most_centres_(most_centres) {
+    : exec_(exec), most_rows_(std::max<int64_t>(rows, 1)), most_centres_(most_centres) {
   constexpr int64_t kFewestRows = 256;
   constexpr int64_t kMostBytes = int64_t{1} << 28;
   Shape& shape = model_.shape;
@@ -13,7 +13,7 @@ Scorer::Scorer(const Executor& exec, const Task& task, const Layout& layout, int
            .dims = task.dims(),
            .clusters = most_centres,
            .metric = task.cosine() ? Metric::cosine : Metric::l2,
-           .rows = std::max<int64_t>(rows, 1),
+           .rows = most_rows_,
            .block_rows = 1,
            .iterates = false,
            .tuning = task.tuning,
@@ -46,6 +46,7 @@ int64_t Scorer::bytes_for_shape(const Shape& shape) const {
 int64_t Scorer::device_bytes() const {
   int64_t bytes = 0;
   Shape shape = model_.shape;
+  shape.rows = most_rows_;
   for (shape.clusters = most_centres_; shape.clusters > 0; shape.clusters /= 2) {
     for (const bool aligned : {false, true}) {
       shape.aligned = aligned;
@@ -61,6 +62,9 @@ void Scorer::set_centres(double* centres, int32_t count) {
   begun_ = false;
 }
 
+// A search that is forced may take more memory for fewer rows.
+void Scorer::expect_rows(int64_t rows) { model_.shape.rows = model_.shape.search == Switch::on ? most_rows_ : rows; }
+
 void Scorer::begin(const RowBlock& rows) {
   model_.shape.aligned = is_aligned(rows);
   if (const int64_t bytes = bytes_for_shape(model_.shape); bytes > capacity_) {
@@ -74,9 +78,11 @@ void Scorer::begin(const RowBlock& rows) {
   begun_ = true;
 }
 
-void Scorer::score(const RowBlock& rows, int64_t first, bool only_distances, ResultDownloads& downloads) {
+void Scorer::score(const RowBlock& rows, int64_t first, bool only_distances, ResultDownloads& downloads,
+                   const float* ceilings) {
   for (int32_t offset = 0; offset < rows.rows; offset += model_.shape.block_rows) {
     block_.rows = slice_block(rows, 0, offset, std::min(model_.shape.block_rows, rows.rows - offset));
+    block_.ceilings = ceilings != nullptr ? ceilings + offset : nullptr;
     if (!begun_) begin(block_.rows);
     exec_.ops.prepare_rows(model_, block_, nullptr, nullptr);
     exec_.ops.assign(model_, block_, Visit::first, {}, nullptr);

@@ -13,10 +13,15 @@ class Scorer {
   Scorer(const Executor& exec, const Task& task, const Layout& layout, int64_t rows, int32_t most_centres);
   /// What it takes once it is used.
   [[nodiscard]] int64_t device_bytes() const;
+  /// It scores so many at a time.
+  [[nodiscard]] int32_t block_rows() const { return model_.shape.block_rows; }
 
   void set_centres(double* centres, int32_t count);
-  /// Fills the rows' divisors, if they have any. `first` numbers the results.
-  void score(const RowBlock& rows, int64_t first, bool only_distances, ResultDownloads& downloads);
+  /// Tells the back end that only so many rows will meet the next centres, which may make a search not worth planning.
+  void expect_rows(int64_t rows);
+  /// Fills the rows' divisors, if they have any. `first` numbers the results. `ceilings` is as in `Block`.
+  void score(const RowBlock& rows, int64_t first, bool only_distances, ResultDownloads& downloads,
+             const float* ceilings = nullptr);
 
  private:
   /// Returns the bytes that the arrays take.
@@ -25,6 +30,7 @@ class Scorer {
   void begin(const RowBlock& rows);
 
   const Executor& exec_;
+  int64_t most_rows_;
   int32_t most_centres_;
   Model model_;
   Block block_;

@@ -8,6 +8,7 @@
 #include "engine/rows/top_rows.hpp"
 #include "engine/stages/seeding/importance.hpp"
 #include "engine/stages/seeding/plus_plus.hpp"
+#include "engine/stages/seeding/rounds.hpp"
 
 namespace flashkmeans::engine {
 namespace {
