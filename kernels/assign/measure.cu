@@ -9,6 +9,17 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kSharedCounters = 4096;
 
+template <class T>
+__device__ __forceinline__ double difference_of(T a, T b) {
+  return to_double(a) - to_double(b);
+}
+
+/// Conversions to float64 would be the limit. A finite value's bits, moved into place, are its float64 over 2^896.
+__device__ __forceinline__ double difference_of(BFloat16 a, BFloat16 b) {
+  const int upper = __float_as_int(to_float(a)) >> 3 & static_cast<int>(0x8fffe000U);
+  return fma(__hiloint2double(upper, 0), 0x1p896, -to_double(b));
+}
+
 /// `LaneGroup::distance`, to a centroid of the row's own type.
 template <class Access, class T>
 __device__ __forceinline__ double distance_between(const LaneGroup& lanes, const T* row, const T* centroid, int dims) {
@@ -30,7 +41,7 @@ __device__ __forceinline__ double distance_between(const LaneGroup& lanes, const
       const auto b = bits_as<Quad<T>>(other[part]);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const double difference = to_double(a.at[i]) - to_double(b.at[i]);
+        const double difference = difference_of(a.at[i], b.at[i]);
         sums[i] = fma(difference, difference, sums[i]);
       }
     }

@@ -1,6 +1,7 @@
 #include "engine/stages/labelling.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace flashkmeans::engine {
 
@@ -26,9 +27,14 @@ Labelling::Labelling(const Executor& exec, const Task& task, const RowStore& sto
                                   wants_distances_ && !task.targets.distances.at_hand, request.inertia)),
       counts_(request.counts && own_.counts == nullptr ? task.targets.counts.data : own_.counts),
       downloads_(exec, store.layout().return_rows, [this](const RowResults& piece) { deliver(piece); }) {
-  exec.device.transfer({clearing(counts_, request.counts ? task.all_clusters() : 0),
-                        clearing(model.arrays().inertia, request.inertia ? task.problems : 0)});
   if (request.per_row && task.nearest > 0) nearest_.emplace(exec, task, store.layout(), model);
+}
+
+// It is put off until it can hide behind the filter.
+void Labelling::clear_totals_once() {
+  if (std::exchange(totals_cleared_, true)) return;
+  exec_.device.transfer({clearing(counts_, request_.counts ? task_.all_clusters() : 0),
+                         clearing(model_.arrays().inertia, request_.inertia ? task_.problems : 0)});
 }
 
 void Labelling::visit(const StoredBlock& block) {
@@ -43,6 +49,7 @@ void Labelling::visit(const StoredBlock& block) {
     centroids_prepared_ = true;
     ops.assign(basis, block, block.tracked ? visit : Visit::first, {}, nullptr);
   }
+  clear_totals_once();
   double* distances =
       wants_distances_ && own_.distances == nullptr ? task_.targets.distances.data + block.first : own_.distances;
   if (measures())
@@ -77,11 +84,13 @@ void Labelling::deliver(const RowResults& piece) const {
 }
 
 Transfer Labelling::take_inertia_download() {
+  clear_totals_once();
   inertia_sent_ = true;
   return copying(own_.inertia, model_.arrays().inertia, request_.inertia ? task_.problems : 0);
 }
 
 std::vector<double> Labelling::finish() {
+  clear_totals_once();
   downloads_.finish();
   if (nearest_) nearest_->finish();
   if (own_.counts != nullptr) {

@@ -49,6 +49,7 @@ class Labelling {
 
   [[nodiscard]] bool assigns(const StoredBlock& block) const { return !block.tracked || request_.tracked; }
   [[nodiscard]] bool measures() const { return request_.inertia || request_.counts || wants_distances_; }
+  void clear_totals_once();
   void deliver(const RowResults& piece) const;
 
   const Executor& exec_;
@@ -59,6 +60,7 @@ class Labelling {
   bool returns_labels_;
   bool returns_distances_;
   bool centroids_prepared_ = false;
+  bool totals_cleared_ = false;
   bool inertia_sent_ = false;
   Workspace<Arrays> own_;  ///< For what cannot go straight to its target.
   int64_t* counts_;
