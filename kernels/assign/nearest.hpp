@@ -4,6 +4,13 @@
 
 namespace flashkmeans::kernels {
 
+/// What the filter scored, as in `SkipArgs`.
+struct RoundedPoints {
+  RowBlock rows;
+  const uint16_t* rounded = nullptr;
+  const uint16_t* folded_centre = nullptr;
+};
+
 struct NearestArgs {
   RowBlock rows;  ///< Of one problem.
   RowStates states;
@@ -18,6 +25,7 @@ struct NearestArgs {
   int32_t* labels = nullptr;
   int32_t* nearest = nullptr;
   double* distances = nullptr;
+  RoundedPoints points;
 };
 
 /// In place of `settle`.

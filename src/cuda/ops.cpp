@@ -84,9 +84,10 @@ class ModelSteps {
     filter(args);
     kernels::Launch listing = launch_;
     listing.starts_early = false;  // It would inherit the filter's small L1 cache.
+    const kernels::RoundedPoints points = {args.rows, space_.rounded, folded_centre()};
     kernels::list_nearest(listing, {block.rows, args.states, args.terms, model_.centroids, shape_.clusters, args.splits,
                                     args.split_tiles * tiling_.format.centroids, args.group_mask, args.out.grids,
-                                    shape_.nearest, block.labels, centroids, distances});
+                                    shape_.nearest, block.labels, centroids, distances, points});
   }
 
   void finalize(const engine::UpdateRule& rule, const int64_t* sums) const {
@@ -141,6 +142,10 @@ class ModelSteps {
 
   [[nodiscard]] kernels::RowStates states(const Block& block) const {
     return {static_cast<std::byte*>(block.state), state_bytes(tiling_)};
+  }
+
+  [[nodiscard]] const uint16_t* folded_centre() const {
+    return tiling_.in_place ? space_.frames.half_centres : nullptr;
   }
 
   [[nodiscard]] kernels::PackArgs pack_args(std::byte* tiles, int32_t problem_tiles) const {
@@ -209,7 +214,7 @@ class ModelSteps {
                                     model_.status,
                                     space_.drifts,
                                     space_.rounded,
-                                    tiling_.in_place ? space_.frames.half_centres : nullptr,
+                                    folded_centre(),
                                     shape_.clusters,
                                     searches && planner_.is_crowded() ? 0 : tiling_.most_movers,
                                     tiling_.format.centroids,

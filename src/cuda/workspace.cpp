@@ -33,10 +33,10 @@ Workspace::Workspace(const engine::Shape& shape, const Tiling& tiling, void* mem
     twin_table = arena.take<uint64_t>(problems * twin_slots);
     twins = arena.take<int32_t>(clusters);
   }
+  if (tiling.most_movers > 0 || shape.nearest > 0) rounded = arena.take<uint16_t>(clusters * round_up(shape.dims, 8));
   if (tiling.most_movers > 0) {
     skip_plan = arena.take<kernels::SkipPlan>(1);
     drifts = arena.take<float>(clusters);
-    rounded = arena.take<uint16_t>(clusters * round_up(shape.dims, 8));
     movers = arena.take<int32_t>(tiling.most_movers);
     mover_tiles = arena.take<std::byte>(int64_t{tiling.most_movers / tiling.format.centroids} * tiling.format.bytes());
     list = arena.take<int32_t>(shape.block_rows);
