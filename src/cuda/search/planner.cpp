@@ -145,6 +145,8 @@ int32_t SearchPlanner::next_depth(const SearchSteps& steps, const SearchCosts& c
   const double at_best = costs.search({16, true, 4});
   if (!(outlook.has_structure || costs.is_crowded()) || at_best > 0.6 * costs.filter()) return 0;
 
+  // Codes of 64 columns are swept as quickly as 32 columns in fp16, and leave far fewer pairs.
+  const double deepest_first = outlook.needed_depth > 0 ? std::max(64.0, 2 * outlook.needed_depth) : 32;
   int32_t next = 0;
   double best_share = 0;
   for (const int32_t depth : kSearchDepths) {
@@ -155,7 +157,7 @@ int32_t SearchPlanner::next_depth(const SearchSteps& steps, const SearchCosts& c
       // Half of what it may gain.
       const double now = layout_ ? costs.search(layout_->method) : costs.filter();
       share = is_likely ? (now - costs.search(last_trial_.at_best_with(depth))) / costs.filter() / 2 : 0;
-    } else if (depth > std::max(32.0, 2 * outlook.needed_depth)) {
+    } else if (depth > deepest_first) {
       break;
     }
     if (share < best_share || planning_seconds(shape, threads_.size(), depth) > share * filter_seconds) continue;

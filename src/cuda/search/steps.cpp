@@ -150,8 +150,10 @@ void SearchSteps::project_centroids(const SearchLayout& layout) const {
 void SearchSteps::mark_pairs(const SearchLayout& layout, const kernels::SearchArgs& args) const {
   const kernels::Launch launch = device.launch();
   kernels::project_rows(launch, args);
-  kernels::choose_probes(launch, args, layout.method.probes());
-  kernels::score_probes(launch, args, layout.method.probes());
+  if (probes(layout) > 0) {
+    kernels::choose_probes(launch, args, probes(layout));
+    kernels::score_probes(launch, args, probes(layout));
+  }
   kernels::set_reaches(launch, args);
   if (!layout.method.sweeps) return kernels::mark_balls(launch, args);
   if (!layout.method.is_coded()) return kernels::sweep_projections(launch, args);
@@ -182,7 +184,7 @@ void SearchSteps::run(const SearchLayout& layout, kernels::FilterArgs& filter) c
   for (int32_t first = 0; first < rows.rows; first += at_once) {
     args.slots = {model.status, filter.skip, filter.list, first, std::min(at_once, rows.rows - first)};
     mark_pairs(layout, args);
-    kernels::score_marked(device.launch(), args, std::max(1.0, layout.method.pairs - layout.method.probes()));
+    kernels::score_marked(device.launch(), args, std::max(1.0, layout.method.pairs - probes(layout)));
     kernels::decide_rows(device.launch(), {args, model.centroids, states_, space_.frames.scales, filter.out.picks,
                                            arrays.left, arrays.left_rows});
   }
