@@ -69,6 +69,7 @@ struct FilterArgs {
   const int32_t* list = nullptr;
   FilterOutput out;
   Allowances allowances;  ///< Only for the wide filters.
+  int32_t clusters = 0;   ///< The places after these in a problem's tiles are padding.
 };
 
 constexpr int kNarrowRows = 192;
@@ -78,7 +79,9 @@ constexpr int kWideRows = 128;
 constexpr int kWideCentroids = 256;
 constexpr int kWideSlab = 64;
 constexpr int kMmaRows = 128;
-constexpr int kMmaNarrowDepth = 128;
+constexpr int kMmaNarrowDepth = 384;
+constexpr int kMmaNarrowDepthOfFullWarps = 256;  ///< Deeper rows leave registers for only 16 of them in a warp.
+constexpr int kMmaNarrowDepthOfGrids = 128;      ///< Deeper rows leave registers for only half of a grid.
 constexpr int kFewGroups = 4;
 constexpr int kFewGroupDims = 128;
 
@@ -94,7 +97,7 @@ void filter_narrow(const Launch& launch, const FilterArgs& args);
 /// Hopper, depth 320 or more in slabs of `kWideSlab`, tiles of `kWideCentroids`.
 void filter_wide(const Launch& launch, const FilterArgs& args);
 /// Any card, depth a multiple of 32 up to `kMmaNarrowDepth`, tiles of 64 centroids. `half_steps` keeps to the
-/// instructions and the shared memory of sm_75.
+/// instructions and the shared memory of sm_75. It writes grids only up to `kMmaNarrowDepthOfGrids`.
 void filter_mma_narrow(const Launch& launch, const FilterArgs& args, bool half_steps);
 /// Likewise for greater depths.
 void filter_mma_wide(const Launch& launch, const FilterArgs& args, bool half_steps);

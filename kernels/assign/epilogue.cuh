@@ -15,21 +15,26 @@ namespace flashkmeans::kernels {
 /// Accumulators hold two rows: element 4 * j + 2 * r + i is column 2 * j + i of row r, counted through the groups.
 constexpr int kGroupScores = 2 * kColumns;
 
-/// Starts the accumulators at (|x|^2 + |c|^2) / 2, so that adding -x.c leaves half the squared distance.
+/// A thread has four biases of every sixteen centroids.
+__device__ __forceinline__ float4 own_biases(const float* biases, int sixteen) {
+  return (reinterpret_cast<const float4*>(biases) + threadIdx.x % 4)[4 * sixteen];
+}
+
+/// Starts eight accumulators at (|x|^2 + |c|^2) / 2, so that adding -x.c leaves half the squared distance.
+__device__ __forceinline__ void start_sixteen(float* scores, float4 bias, const float (&offsets)[2]) {
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    scores[2 * r] = bias.x + offsets[r];
+    scores[2 * r + 1] = bias.y + offsets[r];
+    scores[2 * r + 4] = bias.z + offsets[r];
+    scores[2 * r + 5] = bias.w + offsets[r];
+  }
+}
+
 template <int kCount>
 __device__ __forceinline__ void start_scores(float (&scores)[kCount], const float* biases, const float (&offsets)[2]) {
-  const float4* mine = reinterpret_cast<const float4*>(biases) + threadIdx.x % 4;
 #pragma unroll
-  for (int j = 0; j < kCount / 8; ++j) {
-    const float4 bias = mine[4 * j];
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      scores[8 * j + 2 * r] = bias.x + offsets[r];
-      scores[8 * j + 2 * r + 1] = bias.y + offsets[r];
-      scores[8 * j + 2 * r + 4] = bias.z + offsets[r];
-      scores[8 * j + 2 * r + 5] = bias.w + offsets[r];
-    }
-  }
+  for (int j = 0; j < kCount / 8; ++j) start_sixteen(&scores[8 * j], own_biases(biases, j), offsets);
 }
 
 /// For accumulators that started without the rows' offsets, and so stayed small.
@@ -47,6 +52,13 @@ struct OwnRow {
 
 /// What a filter writes. A branch between these would change the registers of its main loop, and slow that by 5%.
 enum class Ending { picks, graded_picks, grids };
+
+/// `keys` are the three least so far, ascending.
+__device__ __forceinline__ void keep_least(int (&keys)[3], int key) {
+  keys[2] = min(keys[2], max(keys[1], key));
+  keys[1] = min(keys[1], max(keys[0], key));
+  keys[0] = min(keys[0], key);
+}
 
 class ScoreGrid {
  public:
@@ -75,7 +87,7 @@ class ScoreGrid {
         };
         const int least = min(__vimin3_s32(least_of_three(0), least_of_three(3), least_of_three(6)),
                               __vimin3_s32(least_of_three(9), least_of_three(12), score(group, 15)));
-        add_key(r, (least & ~group_mask) | (first_group + group));
+        keep_least(keys_[r], (least & ~group_mask) | (first_group + group));
       }
 #pragma unroll
       for (int group = 0; group < kGroups; group += 2) {
@@ -95,7 +107,7 @@ class ScoreGrid {
 #pragma unroll
       for (int i = 0; i < kColumns; ++i) columns_[r][i] = min(columns_[r][i], other.columns_[r][i]);
 #pragma unroll
-      for (const int key : other.keys_[r]) add_key(r, key);
+      for (const int key : other.keys_[r]) keep_least(keys_[r], key);
     }
   }
 
@@ -110,15 +122,11 @@ class ScoreGrid {
   }
 
  private:
-  __device__ __forceinline__ void add_key(int r, int key) {
-    keys_[r][2] = min(keys_[r][2], max(keys_[r][1], key));
-    keys_[r][1] = min(keys_[r][1], max(keys_[r][0], key));
-    keys_[r][0] = min(keys_[r][0], key);
-  }
+  friend class FoldedGrid;
 
   template <bool kGraded>
   __device__ __forceinline__ void publish(const FilterArgs& args, int32_t problem, int32_t split, OwnRow own) const {
-    const int thread = static_cast<int>(threadIdx.x) % 4;
+    const int thread = static_cast<int>(threadIdx.x % 4);
     const bool odd = thread % 2 != 0;
     const int group_mask = args.group_mask;
     const RowBound bound(args.terms[problem], own.norms.unpack());
@@ -195,7 +203,7 @@ class ScoreGrid {
     for (int r = 0; r < 2; ++r) {
       const int32_t row = __shfl_sync(kWholeWarp, own_row, r, 2);
       if (row < 0) continue;
-      const int32_t at = (row * args.splits + split) * 4 + static_cast<int>(threadIdx.x) % 4;
+      const int32_t at = (row * args.splits + split) * 4 + static_cast<int>(threadIdx.x % 4);
       args.out.grids.keys[at] = {keys_[r][0], keys_[r][1], keys_[r][2], 0};
 #pragma unroll
       for (int i = 0; i < kColumns; i += 4)
@@ -223,7 +231,7 @@ class ScoreGrid {
     const uint32_t reached = above ^ 0xffffU;
     const auto column = static_cast<unsigned>(31 - __clz(static_cast<int>(reached)));
     const int leader =
-        centroid_at(keys_[r][0] & group_mask, static_cast<int>(threadIdx.x) % 4, static_cast<int>(column % kColumns));
+        centroid_at(keys_[r][0] & group_mask, static_cast<int>(threadIdx.x % 4), static_cast<int>(column % kColumns));
     const uint32_t columns = __int_as_float(floor) > threshold ? 0 : reached;
     const int limit = __float_as_int(threshold) | group_mask;
     const int count = __popc(columns) + (keys_[r][1] <= limit ? 1 : 0);
@@ -278,7 +286,7 @@ class ScoreGrid {
         least = min(least, columns_[r][i]);
       }
       const bool alone = ((keys_[r][0] ^ keys_[r][1]) & ~group_mask) != 0;
-      const int centroid = centroid_at(keys_[r][0] & group_mask, static_cast<int>(threadIdx.x) % 4, column);
+      const int centroid = centroid_at(keys_[r][0] & group_mask, static_cast<int>(threadIdx.x % 4), column);
       entries[r] = static_cast<long long>(keys_[r][0]) << 32 | static_cast<uint32_t>(alone ? centroid : -1);
     }
     return static_cast<int>(for_own_row(entries[0], entries[1], [](long long a, long long b) { return min(a, b); }));

@@ -1,7 +1,7 @@
 // The filter of every card from sm_75 on, for rows too wide for registers.
 //
-// Tile: 128 rows x 256 centroids, in chunks of 32 dimensions. Each of eight warps has 32 rows and two of the four
-//   groups. The two warps that share rows unite their grids at the end.
+// Tile: 128 rows x 256 centroids, in chunks of 32 dimensions. Each of eight warps has 32 rows and every second
+//   group. The two warps that share rows unite their grids at the end.
 //   sm_75 copies through registers, and so has half as many groups.
 // Ring: a stage holds one chunk of the rows and of the groups. One barrier a chunk frees the stage before it. A tile's
 //   biases arrive with its first chunk.
@@ -78,7 +78,7 @@ __device__ __forceinline__ void fill(const FilterArgs& args, int32_t problem, Sp
   ptx::close_staging_batch();
 }
 
-/// A warp multiplies its 32 rows by one or two groups.
+/// A warp multiplies its 32 rows by a group, or also by the next but one.
 template <bool kHalfSteps, int kGroups>
 __device__ __forceinline__ void multiply_chunk(float (*scores)[2][kGroupScores], const uint4* rows,
                                                const uint4* centroids) {
@@ -90,7 +90,7 @@ __device__ __forceinline__ void multiply_chunk(float (*scores)[2][kGroupScores],
     const uint4 pairs[2] = {ptx::load_matrices(own_row), ptx::load_matrices(own_row + 4 * 16)};
 #pragma unroll
     for (int sixteen = 0; sixteen < 4 * kGroups; ++sixteen) {
-      const uint4 others = ptx::load_matrices(own_centroid + 4 * 16 * sixteen);
+      const uint4 others = ptx::load_matrices(own_centroid + 4 * 16 * (sixteen + sixteen / 4 * 4));
 #pragma unroll
       for (int pair = 0; pair < 2; ++pair) {
         float* sums = &scores[sixteen / 4][pair][sixteen % 4 * 8];
@@ -148,14 +148,14 @@ __global__ __launch_bounds__(kThreads, 1) void filter_mma_wide_kernel(const __gr
     unsigned stage = 0;
 #pragma unroll 1
     for (int first_group = 0; first_group < share.tiles; first_group += Own::kTileGroups) {
-      const int own_groups = share.tiles - first_group - kWarpGroups * half;
+      const int groups_left = share.tiles - first_group - half;
       float scores[kWarpGroups][2][kGroupScores];  // [group][pair of rows]
       ptx::wait_for_staging_but<kStages - 2>();
       __syncthreads();
-      const uint4* biases = shared.biases + kWarpGroups * half * kBiasPieces;
+      const uint4* biases = shared.biases + half * kBiasPieces;
 #pragma unroll
       for (int i = 0; i < 2 * kWarpGroups; ++i) {
-        start_scores(scores[i / 2][i % 2], reinterpret_cast<const float*>(biases + i / 2 * kBiasPieces),
+        start_scores(scores[i / 2][i % 2], reinterpret_cast<const float*>(biases + i / 2 * 2 * kBiasPieces),
                      {is_graded ? 0 : offset(i % 2, 0), is_graded ? 0 : offset(i % 2, 1)});
       }
 #pragma unroll 1
@@ -170,21 +170,21 @@ __global__ __launch_bounds__(kThreads, 1) void filter_mma_wide_kernel(const __gr
         };
         if (half == 0) fill_ahead();
         const uint4* rows = shared.stages[stage] + 4 * first_line;
-        const uint4* centroids = shared.stages[stage] + kRowPieces + kWarpGroups * half * kChunkPieces;
-        if (own_groups >= kWarpGroups) {
+        const uint4* centroids = shared.stages[stage] + kRowPieces + half * kChunkPieces;
+        if (groups_left > 2 * (kWarpGroups - 1)) {
           multiply_chunk<kHalfSteps, kWarpGroups>(scores, rows, centroids);
-        } else if (own_groups > 0) {
+        } else if (groups_left > 0) {
           multiply_chunk<kHalfSteps, 1>(scores, rows, centroids);
         }
         if (half == 1) fill_ahead();
       }
 #pragma unroll
       for (int group = 0; group < kWarpGroups; ++group) {
-        if (group >= own_groups) break;
+        if (2 * group >= groups_left) break;
 #pragma unroll
         for (int pair = 0; pair < 2; ++pair) {
           if (is_graded) add_offsets(scores[group][pair], {offset(pair, 0), offset(pair, 1)});
-          grids[pair].add(scores[group][pair], first_group + kWarpGroups * half + group, args.group_mask);
+          grids[pair].add(scores[group][pair], first_group + half + 2 * group, args.group_mask);
         }
       }
     }

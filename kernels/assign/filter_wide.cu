@@ -22,6 +22,7 @@ constexpr int kConsumers = 2 * kWideRows;
 constexpr int kProducers = 128;
 constexpr int kRowSlabBytes = kWideRows * kWideSlab * 2;
 constexpr int kTileSlabBytes = kWideCentroids * kWideSlab * 2;
+constexpr int kSliceBytes = kWideCentroids * 16;
 constexpr int kBiasBytes = kWideCentroids * 4;
 
 struct Rings {
@@ -36,6 +37,11 @@ struct Rings {
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
+/// The second half of any tile after these is padding, which is neither copied nor scored.
+__device__ __forceinline__ int whole_tiles(const FilterArgs& args, SplitShare share) {
+  return lesser(share.tiles, (share.places(args) + kWideCentroids / 2 - 1) / kWideCentroids);
+}
+
 /// A row slab is [8 rows][half of the slab][lane] pieces of 16 bytes.
 __device__ __forceinline__ void produce(const FilterArgs& args, SplitShare share, Rings rings, RingCursor tiles,
                                         RingCursor rows, uint32_t buffers) {
@@ -69,9 +75,15 @@ __device__ __forceinline__ void produce(const FilterArgs& args, SplitShare share
           rows.advance();
         }
         if (thread == 0) {
+          const bool is_whole = tile < whole_tiles(args, share);
+          const uint32_t to = buffers + tiles.stage * kTileSlabBytes;
           tiles.wait_empty();
-          ptx::barrier_arrive_expecting(tiles.full(), kTileSlabBytes + (slab == 0 ? kBiasBytes : 0));
-          ptx::copy_bulk(buffers + tiles.stage * kTileSlabBytes, from, kTileSlabBytes, tiles.full());
+          ptx::barrier_arrive_expecting(tiles.full(),
+                                        kTileSlabBytes / (is_whole ? 1 : 2) + (slab == 0 ? kBiasBytes : 0));
+          if (is_whole) ptx::copy_bulk(to, from, kTileSlabBytes, tiles.full());
+#pragma unroll 1
+          for (int at = 0; !is_whole && at < kTileSlabBytes; at += kSliceBytes)
+            ptx::copy_bulk(to + at, from + at, kSliceBytes / 2, tiles.full());
           if (slab == 0) {
             ptx::copy_bulk(buffers + rings.biases_offset() + bias_buffer * kBiasBytes,
                            from + rings.slabs * kTileSlabBytes, kBiasBytes, tiles.full());
@@ -95,11 +107,10 @@ __device__ __forceinline__ void consume(const FilterArgs& args, SplitShare share
     const PairOfRows pair = load_pair(args, work, first_place());
     const RingCursor first_slab = rows;
     ScoreGrid grid;
-#pragma unroll 1
-    for (int tile = 0; tile < share.tiles; ++tile, bias_buffer ^= 1) {
+    const auto score_tile = [&]<int kCentroids>(int tile) {
       if (rings.keeps_rows()) rows = first_slab;
       const bool lets_go = !rings.keeps_rows() || tile + 1 == share.tiles;
-      float scores[kWideCentroids / 2];
+      float scores[kCentroids / 2];
       tiles.wait_full();
       start_scores(scores, reinterpret_cast<const float*>(buffers + rings.biases_offset() + bias_buffer * kBiasBytes),
                    {kGraded ? -0.0F : pair.offsets[0], kGraded ? -0.0F : pair.offsets[1]});
@@ -112,12 +123,18 @@ __device__ __forceinline__ void consume(const FilterArgs& args, SplitShare share
         to_fragments(pieces[32], pieces[96], &fragments[2]);
         if (lets_go) rows.release();
         tiles.wait_full();
-        ptx::multiply_tile(scores, fragments, ptx::shared_address(buffers) + tiles.stage * kTileSlabBytes);
+        ptx::multiply_tile(scores, fragments, ptx::shared_address(buffers) + tiles.stage * kTileSlabBytes,
+                           kWideCentroids);
         tiles.release();
       }
       if constexpr (kGraded) add_offsets(scores, pair.offsets);
       grid.add(scores, tile * (kWideCentroids / kGroupCentroids), args.group_mask);
-    }
+      bias_buffer ^= 1;
+    };
+    const int whole = whole_tiles(args, share);
+#pragma unroll 1
+    for (int tile = 0; tile < whole; ++tile) score_tile.template operator()<kWideCentroids>(tile);
+    if (whole < share.tiles) score_tile.template operator()<kWideCentroids / 2>(whole);
     grid.end<kEnding>(args, work.problem, share.split, pair.own);
   }
 }

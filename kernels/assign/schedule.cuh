@@ -32,6 +32,11 @@ struct SplitShare {
     }
   }
 
+  /// The places from the share's first on that may hold a centroid.
+  [[nodiscard]] __device__ int32_t places(const FilterArgs& args) const {
+    return args.clusters - split * args.split_tiles * args.format.centroids;
+  }
+
   [[nodiscard]] __device__ const std::byte* first_tile(const FilterArgs& args, int32_t problem) const {
     return args.tiles + (int64_t{problem} * args.problem_tiles + split * args.split_tiles) * args.format.bytes();
   }

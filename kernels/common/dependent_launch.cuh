@@ -9,6 +9,7 @@ struct Geometry {
   dim3 blocks;
   int threads = 0;
   int shared_bytes = 0;
+  unsigned cluster_blocks = 1;  ///< More than one needs Hopper.
 };
 
 /// Launches a kernel so that its start-up hides behind the one before it.
@@ -16,12 +17,21 @@ struct Geometry {
 template <class... Parameters>
 void launch_dependent(const Launch& launch, void (*kernel)(Parameters...), Geometry geometry,
                       const std::type_identity_t<Parameters>&... arguments) {
-  cudaLaunchAttribute early = {};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config = {
-      geometry.blocks, dim3(geometry.threads),       static_cast<size_t>(geometry.shared_bytes), launch.stream,
-      &early,          launch.starts_early ? 1U : 0U};
+  cudaLaunchAttribute attributes[2] = {};
+  cudaLaunchConfig_t config = {geometry.blocks,
+                               dim3(geometry.threads),
+                               static_cast<size_t>(geometry.shared_bytes),
+                               launch.stream,
+                               attributes,
+                               0};
+  if (launch.starts_early) {
+    attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (geometry.cluster_blocks > 1) {
+    attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
+    attributes[config.numAttrs++].val.clusterDim = {geometry.cluster_blocks, 1, 1};
+  }
   cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 

@@ -80,19 +80,32 @@ __device__ __forceinline__ void pin(float (&d)[kCount]) {
   for (float& value : d) asm volatile("" : "+f"(value)::"memory");
 }
 
-/// Adds `kSteps` steps of the product to `d`, or replaces it, and waits for that.
+/// Starts to add `kSteps` steps of the product to `d`, or to replace it. A tile may have more `centroids` than `d`
+/// takes.
 template <bool kAdds = true, int kCount, int kSteps>
-__device__ __forceinline__ void multiply_tile(float (&d)[kCount], const uint4 (&a)[kSteps], uint32_t tile) {
-  constexpr int kCentroids = 2 * kCount;
-  const uint64_t descriptor = tile_descriptor(tile, kCentroids);
+__device__ __forceinline__ void start_product(float (&d)[kCount], const uint4 (&a)[kSteps], uint32_t tile,
+                                              int centroids = 2 * kCount) {
+  const uint64_t descriptor = tile_descriptor(tile, centroids);
   pin(d);
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
   if constexpr (!kAdds) wgmma<false>(d, a[0], descriptor);
 #pragma unroll
   for (int step = kAdds ? 0 : 1; step < kSteps; ++step)
-    wgmma(d, a[step], descriptor + static_cast<uint64_t>(step * 2 * kCentroids));
-  asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory");
+    wgmma(d, a[step], descriptor + static_cast<uint64_t>(step * 2 * centroids));
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int kCount>
+__device__ __forceinline__ void wait_for_product(float (&d)[kCount]) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
   pin(d);
+}
+
+template <bool kAdds = true, int kCount, int kSteps>
+__device__ __forceinline__ void multiply_tile(float (&d)[kCount], const uint4 (&a)[kSteps], uint32_t tile,
+                                              int centroids = 2 * kCount) {
+  start_product<kAdds>(d, a, tile, centroids);
+  wait_for_product(d);
 }
 
 template <int kCount>

@@ -187,7 +187,8 @@ class ModelSteps {
             nullptr,
             nullptr,
             {},
-            {}};
+            {},
+            shape_.clusters};
   }
 
   void filter(const kernels::FilterArgs& args) const {

@@ -14,6 +14,7 @@ constexpr double kSkippingWork = 1e11;
 constexpr int kSkippingClusters = 512;
 /// Up to here, allowances costs the filter more than it saves afterwards.
 constexpr int kUngradedDims = 384;
+static_assert(kernels::kMmaNarrowDepth <= kUngradedDims, "only the wide filters take allowances");
 constexpr int64_t kManyValues = 1 << 22;
 /// With fewer rows for each pair of clusters, its changed rows make too short a run.
 constexpr int64_t kRowsForAPair = 4096;
@@ -25,6 +26,13 @@ int32_t few_tiles(const engine::Shape& shape) {
   return next_power_of_two(ceil_div(shape.clusters, kernels::kGroupCentroids));
 }
 int32_t few_depth(const engine::Shape& shape) { return next_power_of_two(std::max(shape.dims, 8)); }
+
+/// Of the mma.sync filters. Warps with half as many rows start sooner than the wide filter, but multiply more slowly.
+int32_t most_dims_in_registers(const engine::Shape& shape) {
+  constexpr int32_t kFewClusters = 768;
+  if (shape.nearest > 0) return kernels::kMmaNarrowDepthOfGrids;
+  return shape.clusters <= kFewClusters ? kernels::kMmaNarrowDepth : kernels::kMmaNarrowDepthOfFullWarps;
+}
 
 Filter choose_filter(const engine::Shape& shape, const Card& card) {
   const Tuning& tuning = shape.tuning;
@@ -39,7 +47,7 @@ Filter choose_filter(const engine::Shape& shape, const Card& card) {
     return Filter::few;
   }
   if (tuning.kernel == Kernel::mma || tuning.kernel == Kernel::mma_k8 || !card.hopper)
-    return shape.dims <= kernels::kMmaNarrowDepth ? Filter::mma_narrow : Filter::mma_wide;
+    return shape.dims <= most_dims_in_registers(shape) ? Filter::mma_narrow : Filter::mma_wide;
   return shape.dims <= kernels::kNarrowDepth ? Filter::narrow : Filter::wide;
 }
 

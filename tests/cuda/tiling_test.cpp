@@ -52,6 +52,13 @@ TEST(Tiling, ScratchAndStateStayWithin48BytesARow) {
   }
 }
 
+TEST(Tiling, ListsOfTheNearestNeverGetAFoldedGrid) {
+  EXPECT_EQ(choose_tiling({.dims = 129, .clusters = 100}, kAda).filter, Filter::mma_narrow);
+  engine::Shape shape = {.dims = 129, .clusters = 100};
+  shape.nearest = 2;
+  EXPECT_EQ(choose_tiling(shape, kAda).filter, Filter::mma_wide);
+}
+
 TEST(Tiling, WgmmaIsRefusedOnOtherCards) {
   EXPECT_THROW(choose_tiling({.dims = 8, .clusters = 8, .tuning = {.kernel = Kernel::wgmma}}, kAda), Error);
 }
