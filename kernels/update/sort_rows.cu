@@ -46,22 +46,28 @@ size_t radix_sort_scratch(int32_t rows) {
   return static_cast<size_t>(rows) / 2 + (1U << 20);
 }
 
+uint64_t* sort_words(const Launch& launch, uint64_t* words, uint64_t* spare, int32_t count, BitRange bits,
+                     void* scratch) {
+  if (bits.begin == bits.end) return words;
+  cub::DoubleBuffer<uint64_t> both(words, spare);
+  size_t bytes = radix_sort_scratch(count);
+  const cudaError_t error =
+      cub::DeviceRadixSort::SortKeys(scratch, bytes, both, count, bits.begin, bits.end, launch.stream);
+  if (error != cudaSuccess)
+    throw Error(ErrorCode::device, std::string("sorting on the GPU failed: ") + cudaGetErrorString(error));
+  return both.Current();
+}
+
 Entries sort_rows(const Launch& launch, const Changes& changes, RowOrder order, Entry* room, void* scratch) {
   const RowBlock& rows = changes.rows;
   sort_keys_kernel<<<ceil_div(rows.rows, kThreads), kThreads, 0, launch.stream>>>(changes, room);
-  cub::DoubleBuffer<uint64_t> entries(reinterpret_cast<uint64_t*>(room),
-                                      reinterpret_cast<uint64_t*>(room + round_up(rows.rows, 2)));
   // The sort is stable and the rows come problem by problem, so the bits of a label are enough to group them.
   const uint64_t problems = order == RowOrder::by_key ? rows.problems : 1;
   const int bits = bit_length(problems * changes.clusters - 1);
-  size_t bytes = radix_sort_scratch(rows.rows);
-  if (bits > 0) {
-    const cudaError_t error =
-        cub::DeviceRadixSort::SortKeys(scratch, bytes, entries, rows.rows, 32, 32 + bits, launch.stream);
-    if (error != cudaSuccess)
-      throw Error(ErrorCode::device, std::string("sorting rows on the GPU failed: ") + cudaGetErrorString(error));
-  }
-  return {reinterpret_cast<const Entry*>(entries.Current()), nullptr};
+  auto* words = reinterpret_cast<uint64_t*>(room);
+  const uint64_t* sorted =
+      sort_words(launch, words, words + round_up(rows.rows, 2), rows.rows, {32, 32 + bits}, scratch);
+  return {reinterpret_cast<const Entry*>(sorted), nullptr};
 }
 
 void write_groups(const Launch& launch, const RowBlock& rows, int32_t clusters, Entries sorted, int64_t* order,

@@ -81,6 +81,15 @@ struct Changes {
 
 size_t radix_sort_scratch(int32_t rows);
 
+struct BitRange {
+  int begin;
+  int end;
+};
+
+/// A stable radix sort by some bits of each word. Returns the one of the two arrays that holds the result.
+uint64_t* sort_words(const Launch& launch, uint64_t* words, uint64_t* spare, int32_t count, BitRange bits,
+                     void* scratch);
+
 /// In both, the rows of a key are together and ascend.
 enum class RowOrder { grouped, by_key };
 

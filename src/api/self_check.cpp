@@ -13,7 +13,7 @@
 namespace flashkmeans::api {
 namespace {
 
-/// Between them, they reach every filter, skipping, the search, the lists and mini-batch training.
+/// Between them, they reach every filter, skipping, the search, the tree, the lists and mini-batch training.
 struct Trial {
   const char* name;
   DType type;
@@ -27,12 +27,13 @@ struct Trial {
   bool minibatch = false;
 };
 
-constexpr std::array<Trial, 7> kTrials = {
+constexpr std::array<Trial, 8> kTrials = {
     {{"few centroids", DType::f16, 3000, 16, 40, 2},
      {"near ties", DType::f32, 1000, 200, 200},
      {"wide rows", DType::f16, 500, 800, 100, 1},
      {"skipping", DType::f16, 2000, 64, 300, 4, Switch::on},
      {"search", DType::f32, 2000, 32, 600, 2, Switch::off, Switch::on},
+     {"tree", DType::f32, 1000, 3, 300, 1, Switch::off, Switch::on},
      {"nearest", DType::f32, 1000, 48, 200, 0, Switch::off, Switch::off, 5},
      {"mini-batches", DType::f32, 2000, 160, 150, 0, Switch::off, Switch::off, 0, true}}};
 

@@ -57,6 +57,7 @@ class ModelSteps {
   }
 
   void prepare_centroids(Visit visit) const {
+    if (tiling_.has_tree) return kernels::build_tree(launch_, space_.tree.nodes, space_.tree.scratch, model_.centroids);
     if (visit == Visit::first || !tiling_.finalize_packs) kernels::pack_centroids(launch_, all_centroids());
     planner_.note_centroids(model_, visit);
   }
@@ -69,7 +70,7 @@ class ModelSteps {
       moves.counters = space_.counters;
       moves.placed = space_.cursors + int64_t{shape_.problems} * moves.keys.per_problem();
     }
-    label(block, visit, moves);
+    tiling_.has_tree ? label_by_tree(block, visit, moves) : label(block, visit, moves);
     if (sorts) accumulate(block, visit, moves);
   }
 
@@ -124,6 +125,22 @@ class ModelSteps {
         settling, {block.rows, args.states, args.terms, model_.status, model_.centroids, space_.float_centroids,
                    shape_.clusters, args.splits, args.split_tiles * tiling_.format.centroids, args.group_mask, args.out,
                    block.labels, visit == Visit::again, moves, args.allowances.slopes});
+  }
+
+  void label_by_tree(const Block& block, Visit visit, const kernels::Moves& moves) const {
+    const TraceRange range("assign");
+    kernels::walk_tree(launch_, space_.tree.nodes, block.rows, model_.status, space_.filtered.picks);
+    kernels::settle(launch_, {.rows = block.rows,
+                              .states = states(block),
+                              .terms = space_.frames.terms,
+                              .status = model_.status,
+                              .centroids = model_.centroids,
+                              .floats = {},
+                              .clusters = shape_.clusters,
+                              .found = space_.filtered,
+                              .labels = block.labels,
+                              .compare = visit == Visit::again,
+                              .moves = moves});
   }
 
   void accumulate(const Block& block, Visit visit, const kernels::Moves& moves) const {

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "cuda/search/costs.hpp"
+#include "cuda/tree.hpp"
 
 namespace flashkmeans::gpu {
 namespace {
@@ -74,6 +75,8 @@ bool search_may_pay(const engine::Shape& shape) {
 }
 
 Tiling choose_tiling(const engine::Shape& shape, const Card& card) {
+  if (uses_tree(shape, card))
+    return {.format = {kernels::kGroupCentroids, 16, false}, .in_place = true, .has_tree = true};
   Tiling tiling;
   tiling.filter = choose_filter(shape, card);
   if (tiling.filter == Filter::narrow) {

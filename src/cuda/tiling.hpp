@@ -26,6 +26,7 @@ struct Tiling {
   int32_t least_splits = 1;
   float accumulation = 0;  ///< As in `BoundTerms`.
   bool in_place = false;   ///< The filter reads the rows as they are.
+  bool has_tree = false;   ///< A k-d tree labels the rows, so there is no filter and there are no tiles.
   bool finds_twins = false;
   bool settles_in_float = false;
   bool has_allowances = false;

@@ -51,6 +51,7 @@ Workspace::Workspace(const engine::Shape& shape, const Tiling& tiling, void* mem
     filtered.scores = arena.take<float2>(tiling.least_splits > 1 ? slots : lesser(slots, kSlotsToFillTheCard));
   }
   if (tiling.search_depth > 0) search = {shape, tiling, arena};
+  if (tiling.has_tree) tree = {shape, arena};
   bytes = arena.used();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cuda/search/arrays.hpp"
+#include "cuda/tree.hpp"
 #include "prepare/prepare.hpp"
 #include "update/update.hpp"
 
@@ -36,6 +37,7 @@ struct Workspace {
   void* sort_scratch = nullptr;
 
   SearchArrays search;
+  TreeArrays tree;
 
   size_t bytes = 0;
 };

@@ -1,6 +1,7 @@
 #include "engine/stages/seeding/scorer.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace flashkmeans::engine {
 
@@ -42,15 +43,18 @@ int64_t Scorer::bytes_for_shape(const Shape& shape) const {
   return carve(nullptr, exec_.ops.footprint(shape), model, block, distances);
 }
 
-// A back end may need more for fewer centres, since it chooses its kernels by their number.
+// A back end may need more for fewer centres or rows, since it changes its kernels just above powers of two.
 int64_t Scorer::device_bytes() const {
+  const auto below = []<class T>(T count) { return static_cast<T>(std::bit_floor(static_cast<uint64_t>(count - 1))); };
   int64_t bytes = 0;
   Shape shape = model_.shape;
-  shape.rows = most_rows_;
-  for (shape.clusters = most_centres_; shape.clusters > 0; shape.clusters /= 2) {
-    for (const bool aligned : {false, true}) {
-      shape.aligned = aligned;
-      bytes = std::max(bytes, bytes_for_shape(shape));
+  const int64_t fewest_rows = shape.search == Switch::automatic ? 1 : most_rows_;
+  for (shape.rows = most_rows_; shape.rows >= fewest_rows; shape.rows = below(shape.rows)) {
+    for (shape.clusters = most_centres_; shape.clusters > 0; shape.clusters = below(shape.clusters)) {
+      for (const bool aligned : {false, true}) {
+        shape.aligned = aligned;
+        bytes = std::max(bytes, bytes_for_shape(shape));
+      }
     }
   }
   return bytes;
