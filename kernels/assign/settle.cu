@@ -183,7 +183,9 @@ __device__ __forceinline__ int queue_unsure(const SettleArgs& args, RowSpan span
   const int thread = static_cast<int>(threadIdx.x);
   const int rows = span.end - span.begin;
   const int32_t* picks = args.found.picks + span.begin;
-  const int32_t* labels = args.labels + span.begin;
+  int32_t* labels = args.labels + span.begin;
+  // Where every row changes and none is logged, listing them would be most of the work.
+  const bool only_labels = !args.compare && !args.moves.direct && args.moves.counters == nullptr;
 #pragma unroll 1
   for (int first = thread; first - thread < rows; first += kRowsEach * kThreads) {
     int32_t own_picks[kRowsEach];
@@ -199,7 +201,8 @@ __device__ __forceinline__ int queue_unsure(const SettleArgs& args, RowSpan span
       const int32_t pick = plain_pick(own_picks[i]);  // In the loop above, it would hold up the labels' loads.
       const bool sure = is_sure(args, pick);
       shared.unsure_marks.mark(first, i * kThreads, !sure && pick != kUnchanged);
-      shared.changed_marks.mark(first, i * kThreads, sure && pick != old_labels[i]);
+      shared.changed_marks.mark(first, i * kThreads, sure && pick != old_labels[i] && !only_labels);
+      if (sure && only_labels) labels[first + i * kThreads] = pick;
     }
   }
   __syncthreads();
