@@ -83,10 +83,18 @@ void fingerprint_rows(const Launch& launch, const RowBlock& rows, uint64_t* sum)
 }
 
 void gather_rows(const Launch& launch, const RowBlock& rows, const int32_t* picks, int32_t count, void* out) {
-  with_element(rows.type, [&]<class T>(T) {
-    launch_dependent(launch, gather_kernel<T>, {dim3(ceil_div(count, kWarps)), kThreads}, rows, picks, count,
-                     static_cast<T*>(out));
-  });
+  const auto gather = [&]<class T>(const RowBlock& from, T* to) {
+    launch_dependent(launch, gather_kernel<T>, {dim3(ceil_div(count, kWarps)), kThreads}, from, picks, count, to);
+  };
+  const int32_t per_word = static_cast<int32_t>(sizeof(uint4)) / size_of(rows.type);
+  if ((rows.dims | rows.row_stride | rows.problem_skew) % per_word != 0 ||
+      (reinterpret_cast<uintptr_t>(rows.values) | reinterpret_cast<uintptr_t>(out)) % sizeof(uint4) != 0)
+    return with_element(rows.type, [&]<class T>(T) { gather(rows, static_cast<T*>(out)); });
+  RowBlock words = rows;
+  words.dims /= per_word;
+  words.row_stride /= per_word;
+  words.problem_skew /= per_word;
+  gather(words, static_cast<uint4*>(out));
 }
 
 void widen_rows(const Launch& launch, const RowBlock& rows, bool unit, double* out, SurveyCounters* counters) {
