@@ -259,12 +259,16 @@ __global__ __launch_bounds__(kThreads,
   Shortlist<Access> shortlist(args, row, team, rooms + team_of(threadIdx.x) * 2 * room_for(args.count, team.width));
   int unit = team.lane();
   Crossings crossings(args, row, unit, threshold);
+  int owner = 0;
   for (bool more = true; more;) {
     if (__any_sync(kWholeWarp, crossings.has_named())) {
       const int32_t centroid = crossings.has_named() ? crossings.take() : INT_MAX;
       shortlist.add(centroid < crossings.end() ? centroid : -1);
     } else if (const unsigned crowded = __ballot_sync(kWholeWarp, crossings.has_more()); crowded != 0) {
-      shortlist.add(rescore(args, crossings, __ffs(static_cast<int>(crowded)) - 1, row, threshold, team));
+      // Teams take turns, so that their lists fill together and are measured together.
+      const int first = (owner | (team.width - 1)) + 1;
+      owner = (first + __ffs(static_cast<int>(__funnelshift_r(crowded, crowded, first))) - 1) % kWarp;
+      shortlist.add(rescore(args, crossings, owner, row, threshold, team));
     } else {
       unit += team.width;
       more = unit - team.lane() < 4 * args.splits;
