@@ -13,7 +13,7 @@ RowResults piece_of(const RowResults& all, int64_t offset, int64_t most) {
 
 }  // namespace
 
-void ResultDownloads::send(const RowResults& results) {
+void ResultDownloads::send(const RowResults& results, bool overlaps_next_block) {
   Device& device = exec_.device;
   if (!device.queues_work()) {
     for (int64_t offset = 0; offset < results.count; offset += piece_rows_)
@@ -28,8 +28,7 @@ void ResultDownloads::send(const RowResults& results) {
     ++pieces_;
   }
   device.record(event::downloaded + turn_, Lane::download);
-  const bool only_labels = results.distances == nullptr && results.weights == nullptr;
-  device.wait(Lane::compute, event::downloaded + (only_labels ? 1 - turn_ : turn_));
+  device.wait(Lane::compute, event::downloaded + (overlaps_next_block ? 1 - turn_ : turn_));
   turn_ = 1 - turn_;
 }
 

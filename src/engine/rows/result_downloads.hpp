@@ -32,12 +32,15 @@ class ResultDownloads {
 
   /// The arrays are device memory. Work enqueued from now on may overwrite the distances and weights, and the labels
   /// of the call before this one.
-  void send(const RowResults& results);
+  void send(const RowResults& results) { send(results, results.distances == nullptr && results.weights == nullptr); }
+  /// For labels and distances that take turns in two sets of arrays. Only those of the call before may be overwritten.
+  void send_in_turn(const RowResults& results) { send(results, results.weights == nullptr); }
   /// Consumes all that was sent.
   void finish();
 
  private:
   static int64_t slot_bytes(int64_t rows) { return bytes_for<int32_t>(rows) + 2 * bytes_for<double>(rows); }
+  void send(const RowResults& results, bool overlaps_next_block);
   RowResults download(const RowResults& piece);
   void consume_oldest();
 

@@ -24,23 +24,22 @@ Scorer::Scorer(const Executor& exec, const Task& task, const Layout& layout, int
       {shape.rows, best, std::max(layout.block_rows, kFewestRows), kMostBytes / (2 * int64_t{task.dims()} + 64)}));
 }
 
-int64_t Scorer::carve(void* memory, const Footprint& footprint, Model& model, Block& block, double*& distances) const {
+int64_t Scorer::carve(void* memory, const Footprint& footprint, Model& model, Block& block, Turns& turns) const {
   const int64_t rows = model_.shape.block_rows;
   Arena arena(memory);
   model.workspace = arena.take<std::byte>(static_cast<int64_t>(footprint.workspace));
   model.origins = arena.take<double>(model_.shape.dims);
-  block.labels = arena.take<int32_t>(rows);
   block.state = arena.take<std::byte>(rows * static_cast<int64_t>(footprint.state_per_row));
   block.copy = arena.take<std::byte>(rows * static_cast<int64_t>(footprint.copy_per_row));
-  distances = arena.take<double>(rows);
+  for (Results& results : turns) results = {arena.take<int32_t>(rows), arena.take<double>(rows)};
   return static_cast<int64_t>(arena.used());
 }
 
 int64_t Scorer::bytes_for_shape(const Shape& shape) const {
   Model model;
   Block block;
-  double* distances = nullptr;
-  return carve(nullptr, exec_.ops.footprint(shape), model, block, distances);
+  Turns turns;
+  return carve(nullptr, exec_.ops.footprint(shape), model, block, turns);
 }
 
 // A back end may need more for fewer centres or rows, since it changes its kernels just above powers of two.
@@ -76,7 +75,7 @@ void Scorer::begin(const RowBlock& rows) {
     capacity_ = std::max(bytes, device_bytes());
     memory_ = exec_.memory.take(capacity_);
   }
-  carve(memory_.get(), exec_.ops.footprint(model_.shape), model_, block_, distances_);
+  carve(memory_.get(), exec_.ops.footprint(model_.shape), model_, block_, turns_);
   exec_.ops.begin(model_, rows);
   exec_.ops.prepare_centroids(model_, Visit::first);
   begun_ = true;
@@ -88,11 +87,14 @@ void Scorer::score(const RowBlock& rows, int64_t first, bool only_distances, Res
     block_.rows = slice_block(rows, 0, offset, std::min(model_.shape.block_rows, rows.rows - offset));
     block_.ceilings = ceilings != nullptr ? ceilings + offset : nullptr;
     if (!begun_) begin(block_.rows);
+    std::swap(turns_[0], turns_[1]);
+    const auto [labels, distances] = turns_[0];
+    block_.labels = labels;
     exec_.ops.prepare_rows(model_, block_, nullptr, nullptr);
     exec_.ops.assign(model_, block_, Visit::first, {}, nullptr);
-    exec_.ops.measure(model_, block_, distances_, nullptr, nullptr);
-    downloads.send({first + offset, block_.rows.rows, only_distances ? nullptr : block_.labels, distances_,
-                    only_distances ? nullptr : block_.rows.weights});
+    exec_.ops.measure(model_, block_, distances, nullptr, nullptr);
+    downloads.send_in_turn({first + offset, block_.rows.rows, only_distances ? nullptr : labels, distances,
+                            only_distances ? nullptr : block_.rows.weights});
     exec_.heartbeat();
   }
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "engine/memory/plan.hpp"
 #include "engine/rows/result_downloads.hpp"
 #include "engine/stages/task.hpp"
@@ -24,8 +26,15 @@ class Scorer {
              const float* ceilings = nullptr);
 
  private:
+  /// One block's results are downloaded while the next is scored.
+  struct Results {
+    int32_t* labels = nullptr;
+    double* distances = nullptr;
+  };
+  using Turns = std::array<Results, 2>;
+
   /// Returns the bytes that the arrays take.
-  int64_t carve(void* memory, const Footprint& footprint, Model& model, Block& block, double*& distances) const;
+  int64_t carve(void* memory, const Footprint& footprint, Model& model, Block& block, Turns& turns) const;
   [[nodiscard]] int64_t bytes_for_shape(const Shape& shape) const;
   void begin(const RowBlock& rows);
 
@@ -34,7 +43,7 @@ class Scorer {
   int32_t most_centres_;
   Model model_;
   Block block_;
-  double* distances_ = nullptr;
+  Turns turns_;
   Buffer<std::byte> memory_;
   int64_t capacity_ = 0;
   bool begun_ = false;
