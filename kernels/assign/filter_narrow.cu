@@ -3,13 +3,17 @@
 // Tile: 192 rows x 64 or 128 centroids, whole depth. One persistent block on each multiprocessor.
 // Roles: three consumer warpgroups of 64 rows, so that one's epilogue hides behind the others' products. One thread
 //   streams centroid tiles into a ring. Two warps fill a ring of row slots: one the numbers and norms, one the values.
+// Energy: the card runs at its power limit, so tiles cross from the L2 cache as seldom as can be. Each pass over them
+//   begins with those that are still in the ring, and a pair of blocks shares the reading of the others.
 // Barriers: consumers let go of a row slot as soon as it is in registers, and of a centroid tile after its product.
-//   A slot whose problem is negative ends the work.
+//   A slot whose problem is negative ends the work. The streaming threads of a pair meet before each tile.
 #include "assign/epilogue.cuh"
 #include "assign/fragments.cuh"
 #include "assign/ring.cuh"
 #include "assign/schedule.cuh"
 #include "common/dependent_launch.cuh"
+#include "ptx/cluster.cuh"
+#include "ptx/scheduling.cuh"
 #include "ptx/wgmma.cuh"
 
 namespace flashkmeans::kernels {
@@ -29,6 +33,10 @@ struct Rings {
   int tile_stages;
   int row_stages;
   int slot_bytes;
+  bool paired = false;
+
+  /// The tiles that a pass leaves in the ring, with which the next begins.
+  [[nodiscard]] __device__ int kept_of(int tiles) const { return tiles >= tile_stages ? tile_stages : 0; }
 };
 
 template <int kTileCentroids, int kTileDepth, Ending kTileEnding>
@@ -38,18 +46,60 @@ struct Tile {
   static constexpr int kSteps = kTileDepth / 16;
   static constexpr int kOperandBytes = TileFormat{kTileCentroids, kTileDepth}.operand_bytes();
   static constexpr int kBytes = TileFormat{kTileCentroids, kTileDepth}.bytes();
+  static constexpr bool kMayPair = kTileCentroids == 128;
+  /// Deeper rows leave the ring too few stages for consumers to hold two.
+  static constexpr bool kLooksAhead = kTileDepth <= 192;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
+/// Where the streaming threads of a pair wait for each other. It takes two barriers, since one may be a meeting ahead.
+struct Meetings {
+  uint32_t barriers;
+  unsigned count = 0;
+
+  __device__ __forceinline__ void meet() {
+    const uint32_t barrier = barriers + count % 2 * 8;
+    ptx::barrier_arrive_in(blockIdx.x % 2 ^ 1, barrier);
+    ptx::barrier_wait(barrier, static_cast<int>(count++ / 2 % 2));
+  }
+};
+
 template <class Tile>
-__device__ void stream_tiles(const FilterArgs& args, SplitShare share, RingCursor ring, uint32_t buffers) {
+__device__ __forceinline__ void stream_tiles(const FilterArgs& args, SplitShare share, const Rings& rings,
+                                             RingCursor ring, Meetings meetings, uint32_t buffers) {
+  int32_t problem = -1;
+  int tile = 0;
   for (RowTiles<kNarrowRows> work(args); work.next();) {
-    const std::byte* from = share.first_tile(args, work.problem);
-    for (int tile = 0; tile < share.tiles; ++tile, from += Tile::kBytes, ring.advance()) {
+    int left = share.tiles;
+    const int kept = work.problem == problem ? rings.kept_of(share.tiles) : 0;
+    problem = work.problem;
+#pragma unroll 1
+    for (int turn = 0; turn < kept; ++turn, --left, ++tile, ring.advance()) {
+      ring.wait_empty();
+      ptx::barrier_arrive(ring.full());
+    }
+#pragma unroll 1
+    for (; left > 0; --left, ++tile, ring.advance()) {
+      if (tile >= share.tiles) tile -= share.tiles;
       ring.wait_empty();
       ptx::barrier_arrive_expecting(ring.full(), Tile::kBytes);
-      ptx::copy_bulk(buffers + ring.stage * Tile::kBytes, from, Tile::kBytes, ring.full());
+      // The second block of a pair has the rows after the first's, if there are any.
+      const unsigned half = blockIdx.x % 2;
+      const bool shares = Tile::kMayPair && rings.paired && (half == 1 || work.has(kNarrowRows));
+      if (shares) meetings.meet();
+      ptx::pin(problem);  // There are no registers to keep its address in.
+      const std::byte* from = share.first_tile(args, problem) + tile * Tile::kBytes;
+      const uint32_t to = buffers + ring.stage * Tile::kBytes;
+      if (shares) {
+        constexpr int kHalf = Tile::kBytes / 2;
+        ptx::copy_bulk_to_both(to + half * kHalf, from + half * kHalf, kHalf, ring.full());
+      } else {
+        ptx::copy_bulk(to, from, Tile::kBytes, ring.full());
+      }
     }
+    tile -= rings.kept_of(share.tiles);
+    if (tile < 0) tile += share.tiles;
+    if (tile >= share.tiles) tile -= share.tiles;
   }
 }
 
@@ -116,13 +166,69 @@ __device__ __forceinline__ void load_fragments(uint4 (&fragments)[kSteps], const
   }
 }
 
+/// One pass over all `groups`, from the `first`. What a warpgroup does between two products takes about as long as the
+/// other two multiply, and shared memory is slow to answer meanwhile. So it asks for the next biases early.
+template <class Tile>
+__device__ __forceinline__ void score_tiles(ScoreGrid& grid, const uint4 (&fragments)[Tile::kSteps],
+                                            const float (&offsets)[2], RingCursor& tiles, const std::byte* buffers,
+                                            int first, int groups, int group_mask) {
+  constexpr int kGroups = Tile::kCentroids / kGroupCentroids;
+  constexpr int kSixteens = Tile::kCentroids / 16;
+  constexpr int kEarlySixteens = 2;  // With more, the tensor cores idle longer.
+  const auto operands = [&] { return ptx::shared_address(buffers + tiles.stage * Tile::kBytes); };
+  const auto biases = [&] {
+    return reinterpret_cast<const float*>(buffers + tiles.stage * Tile::kBytes + Tile::kOperandBytes);
+  };
+  const auto after = [&](int group) { return group + kGroups == groups ? 0 : group + kGroups; };
+  float scores[Tile::kCentroids / 2];
+  const auto start = [&] {
+    tiles.wait_full();
+    start_scores(scores, biases(), offsets);
+  };
+  const auto finish = [&](int group) {
+    ptx::multiply_tile(scores, fragments, operands());
+    tiles.release();
+    tiles.advance();
+    grid.add(scores, group, group_mask);
+  };
+
+  int group = first;
+  start();
+#pragma unroll 1
+  for (; after(group) != first; group = after(group)) {
+    if constexpr (Tile::kLooksAhead) {
+      ptx::start_product(scores, fragments, operands());
+      const RingCursor current = tiles;
+      tiles.advance();
+      tiles.wait_full();
+      float4 next[kSixteens];
+#pragma unroll
+      for (int j = 0; j < kEarlySixteens; ++j) next[j] = own_biases(biases(), j);
+      ptx::wait_for_product(scores);
+      current.release();
+#pragma unroll
+      for (int j = kEarlySixteens; j < kSixteens; ++j) next[j] = own_biases(biases(), j);
+      grid.add(scores, group, group_mask);
+#pragma unroll
+      for (int j = 0; j < kSixteens; ++j) start_sixteen(&scores[8 * j], next[j], offsets);
+    } else {
+      finish(group);
+      start();
+    }
+  }
+  finish(group);
+}
+
 template <class Tile>
 __device__ __forceinline__ void score_rows(const FilterArgs& args, SplitShare share, RingCursor tiles,
                                            const std::byte* buffers, RingCursor rows, const std::byte* slots,
-                                           int slot_bytes) {
-  for (;; rows.advance()) {
+                                           const Rings& rings) {
+  constexpr int kGroups = Tile::kCentroids / kGroupCentroids;
+  const int groups = share.tiles * kGroups;
+  const int kept = rings.kept_of(share.tiles) * kGroups;
+  for (int first = 0;; rows.advance(), first += first < kept ? groups - kept : -kept) {
     rows.wait_full();
-    const auto& slot = *reinterpret_cast<const SlotHeader*>(slots + rows.stage * slot_bytes);
+    const auto& slot = *reinterpret_cast<const SlotHeader*>(slots + rows.stage * rings.slot_bytes);
     const int32_t problem = slot.problem;
     if (problem < 0) return;
     const int own_place = first_place() + 8 * static_cast<int>(threadIdx.x % 2);
@@ -133,17 +239,7 @@ __device__ __forceinline__ void score_rows(const FilterArgs& args, SplitShare sh
     rows.release();
 
     ScoreGrid grid;
-    constexpr int kGroups = Tile::kCentroids / kGroupCentroids;
-#pragma unroll 1
-    for (int group = 0; group < share.tiles * kGroups; group += kGroups, tiles.advance()) {
-      const std::byte* tile = buffers + tiles.stage * Tile::kBytes;
-      float scores[Tile::kCentroids / 2];
-      tiles.wait_full();
-      start_scores(scores, reinterpret_cast<const float*>(tile + Tile::kOperandBytes), offsets);
-      ptx::multiply_tile(scores, fragments, ptx::shared_address(tile));
-      tiles.release();
-      grid.add(scores, group, args.group_mask);
-    }
+    score_tiles<Tile>(grid, fragments, offsets, tiles, buffers, first, groups, args.group_mask);
     grid.end<Tile::kEnding>(args, problem, share.split, own);
   }
 }
@@ -156,9 +252,12 @@ __global__ __launch_bounds__(kThreads, 1) void filter_narrow_kernel(const __grid
   extern __shared__ __align__(128) std::byte buffers[];
   __shared__ RingBarriers tile_ring;
   __shared__ RingBarriers row_ring;
+  __shared__ RingBarriers meetings;
+  if (rings.paired) meetings.init(1, 1);
   tile_ring.init(1, kConsumers);
   row_ring.init(2 * kWarp + 1, kConsumers);
   __syncthreads();
+  if (rings.paired) ptx::sync_cluster();
   ptx::take_turn();
   const SplitShare share(args);
   if (share.tiles == 0) return;
@@ -168,13 +267,14 @@ __global__ __launch_bounds__(kThreads, 1) void filter_narrow_kernel(const __grid
   std::byte* slots = buffers + rings.tile_stages * Tile::kBytes;
   if (threadIdx.x >= kConsumers) {
     ptx::give_up_registers<32>();
-    if (threadIdx.x == kConsumers) stream_tiles<Tile>(args, share, tiles, ptx::shared_address(buffers));
+    if (threadIdx.x == kConsumers)
+      stream_tiles<Tile>(args, share, rings, tiles, {ptx::shared_address(&meetings)}, ptx::shared_address(buffers));
     const unsigned role = (threadIdx.x - kConsumers) / kWarp;
     if (role == 1) stage_headers(args, rows, slots, rings.slot_bytes);
     if (role == 2) stage_values(args, rows, ptx::shared_address(slots), rings.slot_bytes);
   } else {
     ptx::claim_registers<160>();
-    score_rows<Tile>(args, share, tiles, buffers, rows, slots, rings.slot_bytes);
+    score_rows<Tile>(args, share, tiles, buffers, rows, slots, rings);
   }
 #endif
 }
@@ -183,18 +283,26 @@ __global__ __launch_bounds__(kThreads, 1) void filter_narrow_kernel(const __grid
 Rings choose_rings(const FilterArgs& args) {
   const int slot_bytes = static_cast<int>(sizeof(SlotHeader)) + kNarrowRows * 2 * args.rows.dims;
   const int tile_bytes = args.format.bytes();
-  const int kept_for_tiles = (args.split_tiles > 4 ? 4 : 2) * tile_bytes;
+  const int kept_for_tiles = (args.split_tiles > 4 ? 4 : args.split_tiles > 2 ? 3 : 2) * tile_bytes;
   const int row_stages = lesser(kMostStages, greater(1, (kRingBytes - kept_for_tiles) / slot_bytes));
   return {lesser(kMostStages, (kRingBytes - row_stages * slot_bytes) / tile_bytes), row_stages, slot_bytes};
 }
 
+/// Only a long ring hides the wait for the other block, and only a long kernel reaches the power limit.
+bool pairs_blocks(const FilterArgs& args, const Rings& rings, dim3 blocks) {
+  constexpr int32_t kManyRows = 1 << 18;
+  return args.rows.problems == 1 && blocks.x % 2 == 0 && args.rows.rows >= kManyRows && rings.tile_stages >= 4 &&
+         args.split_tiles > rings.tile_stages;
+}
+
 template <class Tile>
 void launch_tile(const Launch& launch, const FilterArgs& args) {
-  const Rings rings = choose_rings(args);
+  const dim3 blocks = filter_grid(launch, args, kNarrowRows, 1);
+  Rings rings = choose_rings(args);
+  rings.paired = Tile::kMayPair && pairs_blocks(args, rings, blocks);
   const int shared = rings.tile_stages * Tile::kBytes + rings.row_stages * rings.slot_bytes;
   cudaFuncSetAttribute(filter_narrow_kernel<Tile>, cudaFuncAttributeMaxDynamicSharedMemorySize, kRingBytes);
-  launch_dependent(launch, filter_narrow_kernel<Tile>, {filter_grid(launch, args, kNarrowRows, 1), kThreads, shared},
-                   args, rings);
+  launch_dependent(launch, filter_narrow_kernel<Tile>, {blocks, kThreads, shared, rings.paired ? 2U : 1U}, args, rings);
 }
 
 template <int kCentroids, int kDepth = 16>
