@@ -13,7 +13,7 @@ using kernels::Tree;
 
 bool tree_pays(const engine::Shape& shape, const Card& card) {
   // By dimensions. Above so many centroids, the tree was quicker on uniform rows on an H100.
-  constexpr std::array<int, Tree::kMostDims> kLogOfFewClusters = {8, 8, 10, 12, 14, 16, 18, 19};
+  constexpr std::array<int, Tree::kMostDims> kLogOfFewClusters = {8, 8, 11, 13, 14, 16, 18, 19};
   // From a count of instructions, for cards with a 32nd or a 64th of float32's speed.
   constexpr int64_t kSlowFloat64 = 16;
   const int64_t places = std::bit_ceil<uint32_t>(shape.clusters);
