@@ -11,7 +11,7 @@ constexpr float kHopeless = 2;
 
 __device__ __forceinline__ int32_t own_slot() { return static_cast<int32_t>(blockIdx.x * kThreads + threadIdx.x); }
 
-/// Calls `visit(row, group, half the squared distance)` for the quad's rows and this thread's groups, padding too.
+/// Calls `visit(group, half the squared distances of the quad's rows)` for this thread's groups, padding too.
 template <int kSteps, class Visit>
 __device__ __forceinline__ void over_centres(const SearchArgs& args, float half_square, Visit visit) {
   const ProjectedRows<kSteps> rows(args.arrays.projected, own_slot() / kWarp);
@@ -25,12 +25,9 @@ __device__ __forceinline__ void over_centres(const SearchArgs& args, float half_
     for (int i = 0; i < 16; ++i) scores[i / 4][i % 4] = offsets[i / 4];
     rows.multiply(args.projection.centres, sixteen, scores);
 #pragma unroll
-    for (int i = 0; i < 16; ++i) visit(i % 4, 16 * sixteen + i / 4 * 4 + quad_thread(), scores[i % 4][i / 4]);
+    for (int i = 0; i < 4; ++i)
+      visit(16 * sixteen + 4 * i + quad_thread(), Quad<float>{scores[0][i], scores[1][i], scores[2][i], scores[3][i]});
   }
-}
-
-__device__ __forceinline__ void mark(uint32_t* bits, const SearchArgs& args, int32_t group, int32_t slot) {
-  atomicOr(bits + group * args.arrays.words() + slot / kWarp, 1U << slot % kWarp);
 }
 
 /// Each thread finds its nearest group, which gives a row four to choose from.
@@ -44,8 +41,11 @@ __global__ __launch_bounds__(kThreads, 3) void nearest_groups_kernel(const __gri
   const ProjectedNorms& norms = args.arrays.contests[own_slot()].norms;
   const float left_out = args.projection.centres_have_remainders ? 0 : norms.remainder;
   over_centres<kSteps>(args, fmaf(-left_out / 2, left_out, norms.half_square),
-                       [&](int row, int32_t group, float score) {
-                         if (score < nearest[row].half_square) nearest[row] = {group, score};
+                       [&](int32_t group, const Quad<float>& scores) {
+#pragma unroll
+                         for (int row = 0; row < 4; ++row) {
+                           if (scores.at[row] < nearest[row].half_square) nearest[row] = {group, scores.at[row]};
+                         }
                        });
 #pragma unroll
   for (int row = 0; row < 4; ++row) {
@@ -64,7 +64,7 @@ __global__ __launch_bounds__(kThreads, 3) void nearest_groups_kernel(const __gri
     if (out != nullptr) {
       out[slot] = {real, own};
     } else {
-      mark(args.arrays.probed, args, real, slot);
+      atomicOr(args.arrays.probed + real * args.arrays.words() + slot / kWarp, 1U << slot % kWarp);
     }
   }
 }
@@ -79,11 +79,18 @@ __global__ __launch_bounds__(kThreads, 4) void mark_balls_kernel(const __grid_co
 #pragma unroll
   for (int row = 0; row < 4; ++row) reaches[row] = of_quad_row(contest.reach, row);
   const float start = contest.norms.half_square - projected_slack(contest.reach, contest.norms, accumulation);
-  over_centres<kSteps>(args, start, [&](int row, int32_t group, float score) {
-    const float reach = reaches[row] + __ldg(args.groups.radii + group);
-    // The half is widened for the share of the slack that the radius adds.
-    if (!(score > 0.501F * reach * reach) && reaches[row] >= 0 && group < args.groups.count)
-      mark(args.arrays.marked, args, group, own_slot() - quad_thread() + row);
+  over_centres<kSteps>(args, start, [&](int32_t group, const Quad<float>& scores) {
+    const float radius = __ldg(args.groups.radii + group);
+    uint32_t slots = 0;
+#pragma unroll
+    for (int row = 0; row < 4; ++row) {
+      const float reach = reaches[row] + radius;
+      // The half is widened for the share of the slack that the radius adds.
+      const bool is_marked = !(scores.at[row] > 0.501F * reach * reach) && reaches[row] >= 0;
+      slots |= (__ballot_sync(kWholeWarp, is_marked) >> quad_thread() & 0x11111111U) << row;
+    }
+    if (lane_number() < 4 && slots != 0 && group < args.groups.count)
+      args.arrays.marked[group * args.arrays.words() + own_slot() / kWarp] = slots;
   });
 }
 

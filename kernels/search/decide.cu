@@ -1,6 +1,7 @@
-// Ends each row's contest. A thread takes a row; where several candidates are left, its lane group measures them.
+// Ends each row's contest. A thread takes a row; where several candidates are left, lane groups measure them.
 #include "common/dependent_launch.cuh"
 #include "common/lane_group.cuh"
+#include "ptx/async.cuh"
 #include "search/search.hpp"
 
 namespace flashkmeans::kernels {
@@ -65,18 +66,28 @@ __global__ __launch_bounds__(kThreads,
   if (slot - lane >= count) return;
   const int32_t row = search.slots.row(lesser(slot, count - 1));
   const Contest contest = search.arrays.contests[slot];
+  for (int index = 1; index < lesser(contest.entries, Contest::kMostEntries); ++index)
+    ptx::prefetch(&search.arrays.entries[index * search.arrays.capacity + slot]);
   Finalists finalists(search, slot, contest, contest.entries <= Contest::kMostEntries ? contest.entries : 0);
 
   int32_t label = finalists.take();
   int32_t candidate = finalists.count() > 1 ? label : -1;
+  constexpr int kLineValues = 128 / sizeof(typename Access::T);
+  for (int dim = 0; candidate >= 0 && dim < lesser(search.rows.dims, 4 * kLineValues); dim += kLineValues)
+    ptx::prefetch(search.rows.row<typename Access::T>(0, row) + dim);
   double least = INFINITY;
   const LaneGroup lanes(search.rows.dims);
   while (const unsigned waiting = __ballot_sync(kWholeWarp, candidate >= 0)) {
-    const unsigned of_group = waiting & ((1U << lanes.width) - 1) << (lane - lanes.lane);
-    const int turn = __ffs(static_cast<int>(of_group != 0 ? of_group : waiting)) - 1;
+    // The first lanes that wait get a lane group each.
+    const int place = __popc(waiting & ((1U << lane) - 1));
+    const bool is_served = candidate >= 0 && place * lanes.width < kWarp;
+    unsigned left = waiting;
+    for (int group = lanes.width; group <= lane && (left & (left - 1)) != 0; group += lanes.width) left &= left - 1;
+    const int turn = __ffs(static_cast<int>(left)) - 1;
     const double* centroid = args.centroids + int64_t{__shfl_sync(kWholeWarp, candidate, turn)} * search.rows.dims;
-    const double distance = lanes.distance<Access>(search.rows, 0, __shfl_sync(kWholeWarp, row, turn), centroid);
-    if (lane != turn) continue;
+    const double measured = lanes.distance<Access>(search.rows, 0, __shfl_sync(kWholeWarp, row, turn), centroid);
+    const double distance = __shfl_sync(kWholeWarp, measured, place * lanes.width);
+    if (!is_served) continue;
     if (distance < least || (distance == least && candidate < label)) {
       least = distance;
       label = candidate;

@@ -268,20 +268,16 @@ __global__ __launch_bounds__(kCountingThreads) void count_pairs_kernel(const __g
 }
 
 void score_pairs(const Launch& launch, const SearchArgs& args, Pairs pairs, double pairs_of_a_row) {
+  // Of three small blocks on a multiprocessor, one starts while the others multiply.
+  const TileRoom room(launch, args.rows, sizeof(Shared));
+  const int threads = room.fits_thrice ? TileRoom::kMostThreads / 3 : TileRoom::kMostThreads;
   // A slice's rows should stay in the L2 cache while the groups pass by, yet give each block enough to do.
-  constexpr double kCachedBytes = 8e6;
-  constexpr double kEnoughPairs = 800;
-  const double wanted = greater(kCachedBytes / (args.rows.dims * size_of(args.rows.type)),
-                                kEnoughPairs * args.groups.count / pairs_of_a_row);
+  const double enough_pairs = room.fits_thrice ? 150 : 1200;
+  const auto wanted = enough_pairs * args.groups.count / pairs_of_a_row;
   const int32_t slices = greater(static_cast<int32_t>(lround(args.slots.most / wanted)),
                                  ceil_div(4 * launch.multiprocessors, args.groups.count));
   const int32_t slice_slots = round_up(ceil_div(args.slots.most, slices), kSlotMultiple);
   const dim3 blocks(args.groups.count, ceil_div(args.slots.most, slice_slots));
-  const TileRoom room(launch, args.rows, sizeof(Shared));
-  // Blocks with little to do mostly wait for their start.
-  const double pairs_of_a_block = pairs_of_a_row * slice_slots / args.groups.count;
-  const int threads = room.fits_thrice && 2 * pairs_of_a_block < TileRoom::kMostThreads ? TileRoom::kMostThreads / 3
-                                                                                        : TileRoom::kMostThreads;
   with_element(args.rows.type, [&]<class T>(T) {
     room.launch(launch, score_pairs_kernel<T>, blocks, threads, args, pairs, slice_slots, room.slab_dims);
   });

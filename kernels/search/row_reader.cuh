@@ -20,10 +20,13 @@ __device__ __forceinline__ const RealOf<T>* centre_of(const SearchFrame& frame, 
   }
 }
 
-#if __CUDA_ARCH__ >= 800
+/// Of a row. The older a card's matrix instruction is, the fewer registers it leaves.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr int kBytesOnTheirWay = 256;
+#elif __CUDA_ARCH__ >= 800
 constexpr int kBytesOnTheirWay = 128;
 #else
-constexpr int kBytesOnTheirWay = 64;  // Its products take more registers.
+constexpr int kBytesOnTheirWay = 64;
 #endif
 
 /// A thread takes eight values of each chunk of the quad's two rows.
@@ -117,7 +120,9 @@ class RowReader {
   }
 
   __device__ __forceinline__ void prefetch(int dim) const {
-    if (quad_thread() < 2 && values_left(dim) > 0) ptx::prefetch((own_of_two() == 0 ? values_[0] : values_[1]) + dim);
+    const int line = quad_thread() / 2 * 128 / static_cast<int>(sizeof(T));
+    if (line < kDims && values_left(dim + line) > 0)
+      ptx::prefetch((own_of_two() == 0 ? values_[0] : values_[1]) + dim + line);
   }
 
   [[nodiscard]] __device__ __forceinline__ Eight load_whole(int row, int dim) const {

@@ -26,7 +26,7 @@ struct SearchMethod {
   [[nodiscard]] int axes() const {
     return greater(projected_depth() - kernels::kLeadingColumns, is_coded() ? kernels::CodeColumns{depth}.axes() : 0);
   }
-  [[nodiscard]] int probes() const { return sweeps ? 3 : 2; }
+  [[nodiscard]] int probes() const { return depth >= 128 ? 4 : is_coded() ? 3 : 2; }
   /// On real rows, twice the depth leaves an eighth of the pairs at best.
   [[nodiscard]] SearchMethod at_best_with(int32_t deeper) const {
     const double share = sweeps ? std::pow(static_cast<double>(depth) / deeper, 3) : 0;

@@ -36,7 +36,7 @@ double scale_for(double length, int exponent) {
 }
 
 void group_centroids(const SearchSteps& steps, SearchLayout& layout, double usual_distance) {
-  constexpr int kRounds = 3;
+  constexpr int kRounds = 4;
   constexpr int kMostRounds = 10;
   constexpr double kStrayDistances = 16;
   const double stray = kStrayDistances * usual_distance * layout.global_scale;
