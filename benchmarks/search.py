@@ -66,7 +66,7 @@ class Turns:
 
         later: dict[str, list[float]] = {name: [] for name in calls}
         for turn in range(bench.settings.repeats):
-            for name, runs in later.items():
+            for name, runs in list(later.items())[:: 1 if turn % 2 else -1]:
                 # A slow call is made once more, or with the search off not again.
                 if self.first_seconds[name] < SLOW_SECONDS or (turn == 0 and name != "off"):
                     runs.append(steady(partial(again, name)))

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
+#include <ranges>
 #include <set>
 
 #include "base/principal_axes.hpp"
@@ -129,6 +131,29 @@ TEST(SearchCodes, AxesAreEvenedAndStretchNothing) {
   std::ranges::copy(evened, halves.values.begin());
   halves.round_to(DType::f16);
   EXPECT_TRUE(std::ranges::equal(halves.values, evened));
+}
+
+TEST(SearchGroups, ArePooledOnlyWhereTheirCentresAreClose) {
+  gpu::Grouping grouping;
+  std::vector<double> centres;
+  for (int group = 0; group < 100; ++group) {
+    std::vector<int32_t> members(70);
+    std::iota(members.begin(), members.end(), 70 * group);
+    grouping.add(members);
+    centres.push_back(group < 18 ? 100 * (group % 2) + 0.05 * group : 100 * group);
+  }
+  const gpu::Grouping pooled = gpu::pool_groups(grouping, centres, 1);
+  EXPECT_EQ(pooled.groups(), 2 * 5 + 82);
+  for (int32_t group = 0; group < pooled.groups(); ++group) {
+    const int32_t first = pooled.first_cells[group] * kernels::kCellPlaces;
+    for (int32_t place = first; place < pooled.first_cells[group + 1] * kernels::kCellPlaces; ++place) {
+      if (pooled.members[place] < 0) continue;
+      ASSERT_NEAR(centres[pooled.members[place] / 70], centres[pooled.members[first] / 70], 1);
+    }
+  }
+  std::multiset members(pooled.members.begin(), pooled.members.end());
+  members.erase(-1);
+  EXPECT_TRUE(std::ranges::equal(members, std::views::iota(0, 7000)));
 }
 
 TEST(SearchGroups, HoldEveryCentroidOnceWithinTheirRoom) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/distance.hpp"
+
 namespace flashkmeans::gpu {
 namespace {
 
@@ -26,6 +28,14 @@ void for_each_group(std::span<const NearestGroup> nearest, int32_t groups, Visit
     members[ends[nearest[centroid].group]++] = centroid;
   for (int32_t group = 0, begin = 0; group < groups; begin = ends[group++]) {
     if (ends[group] > begin) visit(std::span(members).subspan(begin, ends[group] - begin), groups - group - 1);
+  }
+}
+
+void add_in_parts(Grouping& grouping, std::span<const int32_t> members) {
+  for (auto parts = ceil_div<size_t>(members.size(), kLargestGroup); parts > 0; --parts) {
+    const size_t size = std::min(members.size(), round_up<size_t>(ceil_div(members.size(), parts), kCellPlaces));
+    grouping.add(members.first(size));
+    members = members.subspan(size);
   }
 }
 
@@ -70,14 +80,35 @@ Regrouped regroup(std::span<const NearestGroup> nearest, int32_t groups, float s
 
 Grouping close_groups(std::span<const NearestGroup> nearest, int32_t groups) {
   Grouping grouping;
-  for_each_group(nearest, groups, [&](std::span<int32_t> members, int32_t /*groups_to_come*/) {
-    for (auto parts = ceil_div<size_t>(members.size(), kLargestGroup); parts > 0; --parts) {
-      const size_t size = std::min(members.size(), round_up<size_t>(ceil_div(members.size(), parts), kCellPlaces));
-      grouping.add(members.first(size));
-      members = members.subspan(size);
-    }
-  });
+  for_each_group(nearest, groups,
+                 [&](std::span<int32_t> members, int32_t /*groups_to_come*/) { add_in_parts(grouping, members); });
   return grouping;
+}
+
+Grouping pool_groups(const Grouping& grouping, std::span<const double> centres, double radius) {
+  constexpr size_t kMostPools = 64;  // Each group is compared with all of them.
+  struct Pool {
+    const double* centre;
+    std::vector<int32_t> members;
+  };
+  const auto dims = static_cast<int>(centres.size() / grouping.groups());
+  std::vector<Pool> pools;
+  Grouping pooled;
+  for (int64_t group = 0; group < grouping.groups(); ++group) {
+    const double* centre = &centres[group * dims];
+    const std::span places(grouping.members.begin() + int64_t{grouping.first_cells[group]} * kCellPlaces,
+                           grouping.members.begin() + int64_t{grouping.first_cells[group + 1]} * kCellPlaces);
+    auto pool = std::ranges::find_if(
+        pools, [&](const Pool& other) { return squared_distance(centre, other.centre, dims) <= radius * radius; });
+    if (pool == pools.end() && pools.size() == kMostPools) {
+      pooled.add(places);
+      continue;
+    }
+    if (pool == pools.end()) pool = pools.insert(pool, {centre, {}});
+    std::ranges::copy_if(places, std::back_inserter(pool->members), [](int32_t member) { return member >= 0; });
+  }
+  for (const Pool& pool : pools) add_in_parts(pooled, pool.members);
+  return pooled;
 }
 
 }  // namespace flashkmeans::gpu

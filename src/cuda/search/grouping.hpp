@@ -37,4 +37,7 @@ Regrouped regroup(std::span<const kernels::NearestGroup> nearest, int32_t groups
 /// The groups as they are, but cut to the size that the search takes.
 Grouping close_groups(std::span<const kernels::NearestGroup> nearest, int32_t groups);
 
+/// Pools groups whose centres are within `radius` of each other, and cuts the pools into full groups.
+Grouping pool_groups(const Grouping& grouping, std::span<const double> centres, double radius);
+
 }  // namespace flashkmeans::gpu

@@ -82,6 +82,20 @@ SearchMethod choose_method(ThreadPool& threads, const SearchSteps& steps, const 
   return std::exchange(layout.method, best.value());
 }
 
+/// Balls that lie much closer together than rows lie to centroids are never ruled out apart. Fewer and fuller ones
+/// then leave fewer pairs.
+void pool_balls(const SearchSteps& steps, SearchLayout& layout, double usual_distance) {
+  constexpr double kFewPairs = 2.5;
+  constexpr int64_t kMostValues = 1 << 18;
+  const int32_t groups = layout.grouping.groups();
+  if (layout.method.sweeps || layout.method.pairs < kFewPairs || int64_t{groups} * steps.rows.dims > kMostValues)
+    return;
+  layout.grouping = pool_groups(layout.grouping, steps.group_centres(layout), usual_distance * layout.local_scale / 2);
+  layout.method.pairs *= static_cast<double>(layout.grouping.groups()) / groups;
+  steps.load_groups(layout);
+  steps.pack_groups(layout);
+}
+
 double planning_seconds(const engine::Shape& shape, int threads, int32_t depth) {
   const double grouping = 1e-3 + shape.clusters * (60e-9 + shape.dims * depth * 1e-12);
   return grouping + PrincipalAxes::expected_seconds(threads, shape.dims, SearchMethod{depth}.axes());
@@ -192,6 +206,7 @@ void SearchPlanner::decide(const SearchSteps& steps) {
       return;
     }
     last_trial_ = choose_method(threads_, steps, costs, 0.7 * outlook.needed_depth, *layout_);
+    pool_balls(steps, *layout_, outlook.usual_distance);
     is_loaded = shape.search == Switch::on || costs.search(layout_->method) <= worthwhile;
     if (!is_loaded) layout_.reset();
   }

@@ -125,6 +125,12 @@ std::vector<kernels::NearestGroup> SearchSteps::nearest_groups(const SearchLayou
   return nearest;
 }
 
+std::vector<double> SearchSteps::group_centres(const SearchLayout& layout) const {
+  std::vector<double> centres(static_cast<size_t>(layout.grouping.groups()) * kernels::padded_dims(rows.dims));
+  download(centres.data(), space_.search.groups.frame.centres, std::ssize(centres));
+  return centres;
+}
+
 void SearchSteps::begin(const SearchLayout& layout) const {
   const kernels::SlotArrays& slots = space_.search.slots;
   const size_t bytes = layout.grouping.groups() * slots.words() * sizeof(uint32_t);

@@ -37,6 +37,8 @@ class SearchSteps {
   [[nodiscard]] std::vector<kernels::RowSample> sample_rows(int32_t centroids) const;
   [[nodiscard]] std::vector<double> sample_centroids(int64_t count) const;
   [[nodiscard]] std::vector<kernels::NearestGroup> nearest_groups(const SearchLayout& layout) const;
+  /// In the local scale, and padded.
+  [[nodiscard]] std::vector<double> group_centres(const SearchLayout& layout) const;
   /// Follows `pack_groups`, and fills in what the layout's method leaves of some rows.
   void try_method(SearchLayout& layout) const;
 
