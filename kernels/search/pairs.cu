@@ -272,11 +272,11 @@ void score_pairs(const Launch& launch, const SearchArgs& args, Pairs pairs, doub
   const TileRoom room(launch, args.rows, sizeof(Shared));
   const int threads = room.fits_thrice ? TileRoom::kMostThreads / 3 : TileRoom::kMostThreads;
   // A slice's rows should stay in the L2 cache while the groups pass by, yet give each block enough to do.
-  const double enough_pairs = room.fits_thrice ? 150 : 1200;
+  const double enough_pairs = room.fits_thrice ? 250 : 1200;
   const auto wanted = enough_pairs * args.groups.count / pairs_of_a_row;
   const int32_t slices = greater(static_cast<int32_t>(lround(args.slots.most / wanted)),
                                  ceil_div(4 * launch.multiprocessors, args.groups.count));
-  const int32_t slice_slots = round_up(ceil_div(args.slots.most, slices), kSlotMultiple);
+  const int32_t slice_slots = round_up(ceil_div(args.slots.most, slices), kSlotMultiple / 2);
   const dim3 blocks(args.groups.count, ceil_div(args.slots.most, slice_slots));
   with_element(args.rows.type, [&]<class T>(T) {
     room.launch(launch, score_pairs_kernel<T>, blocks, threads, args, pairs, slice_slots, room.slab_dims);

@@ -38,14 +38,18 @@ class SearchCosts {
  public:
   /// `crowd` is how many centroids the filter leaves each row to measure.
   SearchCosts(const engine::Shape& shape, const Tiling& tiling, const Card& card, double crowd)
-      : clusters_(shape.clusters),
+      : skips_(tiling.most_movers > 0),
+        clusters_(shape.clusters),
         row_bytes_(shape.dims * size_of(shape.type)),
         products_per_clock_(tiling.format.for_wgmma ? 1550 : 800),
         seconds_per_clock_(static_cast<double>(shape.rows) / card.multiprocessors / 1.7e9),
+        packing_((2.5e-4 + 1e-10 * shape.clusters * shape.dims) / seconds_per_clock_),
         scoring_(shape.clusters * greater(tiling.format.depth / products_per_clock_, 1.0 / 30)),
         measuring_(crowd * (8 + 0.7 * shape.dims)) {}
 
   [[nodiscard]] double filter() const { return scoring_ + measuring_; }
+  /// The most that a search may take. The filter leaves better bounds, with which skipping soon halves its time.
+  [[nodiscard]] double worthwhile() const { return (skips_ ? 0.45 : 0.85) * filter(); }
   [[nodiscard]] bool is_crowded() const { return measuring_ > scoring_; }
   /// As a share of scoring every centroid.
   [[nodiscard]] double share(double clocks) const { return clocks / scoring_; }
@@ -56,16 +60,19 @@ class SearchCosts {
     const double reading = 20 + row_bytes_ / 13;
     const double encoding = method.is_coded() ? ceil_div(method.depth, 128) * reading : 0;
     const double probing = groups * (0.09 + 0.001 * method.projected_depth());
-    const double swept = greater(method.swept_bytes(), 72) / (2.5 * products_per_clock_);
+    const double swept = greater(method.swept_bytes(), 80) / (2.5 * products_per_clock_);
     const double ruling_out = method.sweeps ? clusters_ * 8 / 7 * swept : groups * 0.05;
-    return reading + encoding + probing + ruling_out + method.pairs * reading + method.given_up * filter();
+    return packing_ + reading + encoding + probing + ruling_out + method.pairs * (reading + 10) +
+           method.given_up * filter();
   }
 
  private:
+  bool skips_;
   double clusters_;
   double row_bytes_;
   double products_per_clock_;
   double seconds_per_clock_;
+  double packing_;  ///< With all else that a pass costs whatever its rows.
   double scoring_;
   double measuring_;
 };

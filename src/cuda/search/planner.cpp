@@ -19,6 +19,9 @@ constexpr double kIterationsCounted = 5;
 constexpr double kWeightOfEarlierCalls = 2;
 /// Groups are made again after so many iterations, and then after four times as many, and so on.
 constexpr int64_t kFirstRenewal = 6;
+/// Means show more structure than the rows that they start from, so a long run that is not searched gets another look.
+constexpr int64_t kSecondLook = 2;
+constexpr double kLongPassSeconds = 0.02;
 
 template <class Measure>
 double median_of(const std::vector<kernels::RowSample>& samples, Measure measure) {
@@ -137,7 +140,9 @@ void SearchPlanner::note_centroids(const engine::Model& model, engine::Visit vis
   // Balls serve groups that lie far apart, which centroids seldom leave.
   const bool renews = layout_ && (layout_->method.sweeps || periods > 1) && std::has_single_bit(periods) &&
                       std::countr_zero(periods) % 2 == 0;
-  if (visit == engine::Visit::first || renews) decided_for_ = nullptr;
+  const bool looks_again =
+      !layout_ && moves_ == kSecondLook && earlier_seconds_ > kIterationsCounted * kLongPassSeconds;
+  if (visit == engine::Visit::first || renews || looks_again) decided_for_ = nullptr;
 }
 
 const SearchLayout* SearchPlanner::prepare(const SearchSteps& steps) {
@@ -156,8 +161,7 @@ int32_t SearchPlanner::next_depth(const SearchSteps& steps, const SearchCosts& c
                                   double filter_seconds) const {
   const engine::Shape& shape = steps.model.shape;
   if (shape.search == Switch::on) return tried_depth_ == 0 ? steps.tiling.search_depth : 0;
-  const double at_best = costs.search({16, true, 4});
-  if (!(outlook.has_structure || costs.is_crowded()) || at_best > 0.6 * costs.filter()) return 0;
+  if (!(outlook.has_structure || costs.is_crowded())) return 0;
 
   // Codes of 64 columns are swept as quickly as 32 columns in fp16, and leave far fewer pairs.
   const double deepest_first = outlook.needed_depth > 0 ? std::max(64.0, 2 * outlook.needed_depth) : 32;
@@ -174,6 +178,9 @@ int32_t SearchPlanner::next_depth(const SearchSteps& steps, const SearchCosts& c
     } else if (depth > deepest_first) {
       break;
     }
+    const SearchMethod at_best = {depth, depth > kernels::kBallDepth,
+                                  is_likely && outlook.needed_depth > 0 ? 5.0 : 2.0};
+    if (costs.search(at_best) > costs.worthwhile()) continue;
     if (share < best_share || planning_seconds(shape, threads_.size(), depth) > share * filter_seconds) continue;
     next = depth;
     best_share = share;
@@ -194,8 +201,6 @@ void SearchPlanner::decide(const SearchSteps& steps) {
   const double seconds = costs.seconds(costs.filter()) * (shape.iterates ? kIterationsCounted : 1);
   const double counted_seconds = seconds + kWeightOfEarlierCalls * earlier_seconds_;
   earlier_seconds_ += seconds;
-  // The filter leaves better bounds for skipping.
-  const double worthwhile = (steps.tiling.most_movers > 0 ? 0.7 : 0.85) * costs.filter();
 
   bool is_loaded = false;
   while (const int32_t depth = is_loaded ? 0 : next_depth(steps, costs, outlook, counted_seconds)) {
@@ -207,7 +212,7 @@ void SearchPlanner::decide(const SearchSteps& steps) {
     }
     last_trial_ = choose_method(threads_, steps, costs, 0.7 * outlook.needed_depth, *layout_);
     pool_balls(steps, *layout_, outlook.usual_distance);
-    is_loaded = shape.search == Switch::on || costs.search(layout_->method) <= worthwhile;
+    is_loaded = shape.search == Switch::on || costs.search(layout_->method) <= costs.worthwhile();
     if (!is_loaded) layout_.reset();
   }
   if (!layout_) return;
