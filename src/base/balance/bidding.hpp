@@ -19,6 +19,25 @@ FK_PORTABLE int32_t exponent_of(double value) {
   return static_cast<int32_t>(bits_as<uint64_t>(value) >> 52 & 0x7ff) - 1023;
 }
 
+/// Opens an auction with the lists of the last. Each row joins the cheapest on its list, or waits if it has outrun
+/// that.
+struct Reseat {
+  Market market;
+
+  template <class Lanes>
+  FK_PORTABLE void operator()(int64_t row, Lanes lanes) const {
+    const Shortlists& lists = market.lists;
+    const Exit exit = lists.exit_of(row, market.prices);
+    const bool waits = exit.unlisted < lesser(exit.listed, 0.0);
+    const Choice own = lists.at(row, 0);
+    const Choice best = lists.at(row, exit.listed < 0 ? exit.place : 0);
+    lists.at(row, exit.listed < 0 ? exit.place : 0) = own;
+    lists.at(row, 0) = best;
+    lists.floors[row] = waits ? -fabs(lists.floors[row]) : fabs(lists.floors[row]);
+    lanes.add(waits ? market.waiting() : market.changes + best.cluster(), 1);
+  }
+};
+
 struct CountExits {
   Market market;
   RandomStream lottery;

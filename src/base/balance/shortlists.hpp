@@ -36,6 +36,7 @@ struct Shortlists {
   double* floors;
   int64_t rows;
   int32_t length;
+  double grace = 0;  ///< Is added to the floors. Where prices rise together, few rows gain from another search.
 
   [[nodiscard]] FK_PORTABLE Choice& at(int64_t row, int32_t place) const { return choices[place * rows + row]; }
   [[nodiscard]] FK_PORTABLE bool waits(int64_t row) const { return bits_as<int64_t>(floors[row]) < 0; }
@@ -43,7 +44,7 @@ struct Shortlists {
   [[nodiscard]] FK_PORTABLE Exit exit_of(int64_t row, const double* prices) const {
     const Choice own = at(row, 0);
     const double price = prices[own.cluster()];
-    Exit exit{0, HUGE_VAL, fabs(floors[row]) - (own.distance() + price)};
+    Exit exit{0, HUGE_VAL, fabs(floors[row]) + grace - (own.distance() + price)};
     for (int32_t place = 1; place < length; ++place) {
       const Choice other = at(row, place);
       const double margin = (other.distance() - own.distance()) + (prices[other.cluster()] - price);

@@ -11,7 +11,7 @@
 
 namespace flashkmeans::balance {
 
-struct Step : std::variant<LiftCentroids, LiftRows, PickRows, TryOthers, KeepLists, ChooseCheapest, CountExits,
+struct Step : std::variant<LiftCentroids, LiftRows, PickRows, TryOthers, KeepLists, ChooseCheapest, Reseat, CountExits,
                            RaisePrices, MoveRows, ReviewLots, Surcharge, TallyRows, WriteLabels> {
   using variant::variant;
   [[nodiscard]] const variant& any() const { return *this; }

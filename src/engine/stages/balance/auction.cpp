@@ -59,18 +59,19 @@ void Auction::open(const Close& last, const Effort& effort) {
   std::vector<double> prices = last.lots.empty() ? last.prices : eased(last, effort.easing);
   prices.resize(task_.clusters);
   exec_.copy_now(market_.prices, prices.data(), task_.clusters);
-  search_.renew();
-  store_.sweep([&](const StoredBlock& block) {
-    search_.search(block.rows, nullptr, block.rows.rows, [&](const balance::Found& found, int32_t rows) {
-      exec_.ops.for_each(rows, balance::KeepLists{market_, block.first, found});
-    });
-  });
+  if (effort.rehearses) {
+    market_.lists.grace = effort.grace * usual_margin_;
+    exec_.ops.for_each(market_.lists.rows, balance::Reseat{market_});
+  } else {
+    list_all();
+  }
 
   // Rows that all lie on centroids give no scale. One that is too small only costs rounds.
   const Totals start = tally();
   const double distance = std::max(start.distances, last.totals.distances) / static_cast<double>(task_.longest);
   const double scale = distance > 0 ? distance : spread_ > 0 ? spread_ : 0x1p-400;
   usual_margin_ = start.usual_margin > 0 ? start.usual_margin : scale;
+  market_.lists.grace = effort.grace * usual_margin_;
   least_increment_ = std::max(0x1p-1022, effort.fineness * std::min(usual_margin_ / 64, scale / 512));
   std::vector<Lot> lots(task_.clusters);
   for (int32_t cluster = 0; cluster < task_.clusters; ++cluster) {
@@ -81,6 +82,15 @@ void Auction::open(const Close& last, const Effort& effort) {
   share_of_climb_ = effort.fineness / 16;
   rounds_ = waiting_ = 0;
   review();
+}
+
+void Auction::list_all() {
+  search_.renew();
+  store_.sweep([&](const StoredBlock& block) {
+    search_.search(block.rows, nullptr, block.rows.rows, [&](const balance::Found& found, int32_t rows) {
+      exec_.ops.for_each(rows, balance::KeepLists{market_, block.first, found});
+    });
+  });
 }
 
 void Auction::relist(bool refreshes) {
@@ -155,6 +165,7 @@ Auction::Close Auction::bid(const Close& last, const Effort& effort) {
       share_of_climb_ = std::min(0.5, 2 * share_of_climb_);
   }
 
+  if (!effort.rehearses) market_.lists.grace = 0;  // A proof needs the true floors.
   Close close{exec_.download(market_.prices, task_.clusters), exec_.download(market_.lots, task_.clusters), tally()};
   for (int32_t cluster = 0; cluster < task_.clusters; ++cluster)
     close.vacancies += close.prices[cluster] * static_cast<double>(market_.limit - close.lots[cluster].size);
@@ -217,22 +228,27 @@ Auction::Outcome Auction::solve(std::vector<double> prices) {
   if (task_.longest == 0) return {0, std::vector<double>(task_.clusters)};
   constexpr int kExactingAttempts = 32;
   constexpr int kMostAttempts = 200;
-  Effort effort{.leftover = 1.0 / 2048};
+  constexpr double kGrace = 1;
+  Effort effort{.leftover = 1.0 / 2048, .grace = kGrace};
   Close close{std::move(prices)};
   double least_inertia = 0;
   for (int attempt = 1; attempt <= kMostAttempts; ++attempt) {
     close = bid(close, effort);
     const Totals& totals = close.totals;
-    least_inertia = std::max(least_inertia, totals.distances - totals.regrets - close.vacancies);
+    const double bound = std::max(least_inertia, totals.distances - totals.regrets - close.vacancies);
+    if (!effort.rehearses) least_inertia = bound;
     const bool is_exacting = attempt <= kExactingAttempts && totals.distances > 0;
-    const double allowed = least_inertia * (is_exacting ? 1.005 : 1.009);
+    const double allowed = bound * (is_exacting ? 1.005 : 1.009);
     const bool prices_explain = !is_exacting || totals.regretting <= share_of_rows(0.005);
-    if (prices_explain && totals.distances <= allowed) {
+    const bool is_close = prices_explain && totals.distances <= allowed;
+    if (is_close && !effort.rehearses) {
       const double inertia = overflow_ + waiting_ > 0 ? seat_leftovers() : totals.distances;
       if (inertia <= allowed) return {inertia, std::move(close.prices)};
       effort.leftover /= 16;
     }
     if (attempt % 8 == 0) effort.fineness /= 2;
+    effort.rehearses = !is_close && attempt % 8 != 0 && attempt < kExactingAttempts;
+    effort.grace = effort.rehearses ? kGrace : 0;
     effort.easing = close.vacancies > std::max(totals.regrets, totals.distances / 500) ? 2 * effort.easing : 1;
   }
   throw Error(ErrorCode::invalid_data,

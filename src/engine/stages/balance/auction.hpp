@@ -65,10 +65,14 @@ class Auction {
     double leftover = 0;  ///< The share of the rows that may be over the limit when the bidding ends.
     double fineness = 1;  ///< Scales the increments.
     double easing = 1;    ///< Scales how far empty seats lower the next opening prices.
+    double grace = 0;     ///< In usual margins: how far a row may outrun its list before it is searched again.
+    /// Opens with the last bidding's lists, which saves a search. Lower prices void their floors, so it proves nothing.
+    bool rehearses = false;
   };
 
   Close bid(const Close& last, const Effort& effort);
   void open(const Close& last, const Effort& effort);
+  void list_all();
   void relist(bool refreshes);
   void play_round();
   void review();
