@@ -8,7 +8,7 @@ flashkmeans_part(kernels
   prepare/centroids.cu prepare/copy_rows.cu prepare/frames.cu prepare/allowances.cu prepare/rows.cu prepare/validity.cu
   prepare/round_rows.cu
   probe/probe.cu
-  quantize/beam.cu quantize/greedy_search.cu quantize/matrix_product.cu quantize/steps.cu
+  quantize/beam.cu quantize/greedy_search.cu quantize/matrix_product.cu quantize/product_search.cu quantize/steps.cu
   search/centres.cu search/decide.cu search/pack.cu search/pairs.cu search/project.cu
   search/project_points.cu search/sample.cu search/sweep.cu
   seed/greedy.cu

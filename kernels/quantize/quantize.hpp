@@ -21,4 +21,10 @@ void prepare_greedy_search(const Launch& launch, const quantize::GreedySearch& s
 void search_greedily(const Launch& launch, const quantize::GreedySearch& search, const RowBlock& rows,
                      const quantize::Labels& labels);
 
+/// 0 if the codebooks are too wide or too large for `search_slices`.
+size_t product_search_scratch(const quantize::Codebooks& books);
+void prepare_product_search(const Launch& launch, const quantize::ProductSearch& search);
+void search_slices(const Launch& launch, const quantize::ProductSearch& search, const RowBlock& rows,
+                   const quantize::ProductOutputs& outputs);
+
 }  // namespace flashkmeans::kernels

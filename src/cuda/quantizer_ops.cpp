@@ -36,6 +36,21 @@ class CudaQuantizerOps final : public engine::QuantizerOps {
     check(cudaGetLastError(), "encoding");
   }
 
+  [[nodiscard]] size_t product_scratch(const quantize::Codebooks& books) const override {
+    return device_.card().tensor_cores ? kernels::product_search_scratch(books) : 0;
+  }
+
+  void prepare(const quantize::ProductSearch& search) override {
+    kernels::prepare_product_search(device_.launch(), search);
+    check(cudaGetLastError(), "preparing codebooks");
+  }
+
+  void search(const quantize::ProductSearch& search, const RowBlock& rows,
+              const quantize::ProductOutputs& outputs) override {
+    kernels::search_slices(device_.launch(), search, rows, outputs);
+    check(cudaGetLastError(), "encoding");
+  }
+
  private:
   template <class T>
   void multiply_any(const quantize::MatrixProduct<T>& product) {

@@ -28,6 +28,7 @@ engine::PlanRequest request_for(const Call& call, const Shard& shard, const Pass
           .weights = shard.weighted ? engine::supply_of(device, shard.weights, false) : engine::Supply::none,
           .on_cpu = call.on_cpu(),
           .iterates = needs.repeats,
+          .labels = needs.labels,
           .preferred_rows = shard.rows.preferred_rows(),
           .read_overhead_bytes = std::max(shard.rows.read_overhead_bytes(), shard.weights.read_overhead_bytes()),
           .best_block_rows = best_block_rows(call, needs),

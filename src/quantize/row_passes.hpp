@@ -11,6 +11,7 @@ struct PassNeeds {
   std::function<Bytes(int32_t block_rows)> workspace;
   double work_per_row = 1;  ///< In multiply-adds.
   bool repeats = false;
+  bool labels = true;  ///< Whether each block has room for a label a row.
 };
 
 class RowPasses {

@@ -163,6 +163,24 @@ INSTANTIATE_TEST_SUITE_P(
         QuantizerCase{"product", kProduct, DType::f32, 5000, 128, std::vector<int64_t>(16, 256)},
         QuantizerCase{"product_halves", kProduct, DType::f16, 3001, 48, {300, 300, 300}, 1, 2},
         QuantizerCase{"product_odd", kProduct, DType::u8, 2003, 15, {7, 7, 7, 7, 7}, 1, 0, false, 33},
+        QuantizerCase{"product_16", kProduct, DType::f16, 2999, 48, {200, 200, 200}, 1, 2},
+        QuantizerCase{"product_21", kProduct, DType::bf16, 1500, 42, {65, 65}, 1, 1, false, 0, true},
+        QuantizerCase{"product_32", kProduct, DType::i8, 1100, 64, {256, 256}},
+        QuantizerCase{"product_one", kProduct, DType::u8, 300, 9, {1}},
+        QuantizerCase{.name = "product_far",
+                      .kind = kProduct,
+                      .type = DType::f64,
+                      .rows = 2000,
+                      .dims = 12,
+                      .sizes = {100, 100, 100},
+                      .apart = 1e7},
+        QuantizerCase{.name = "product_tiny",
+                      .kind = kProduct,
+                      .type = DType::f64,
+                      .rows = 500,
+                      .dims = 10,
+                      .sizes = {20, 20},
+                      .scale = 0x1p-540},
         QuantizerCase{"rotated", kProduct, DType::bf16, 2500, 70, {20, 20}, 1, 1, true, 9, true, 1500},
         QuantizerCase{"greedy", kResidual, DType::f32, 6001, 128, {256, 256, 256, 256}},
         QuantizerCase{"greedy_narrow", kResidual, DType::i8, 3000, 3, {5, 130, 17, 40}, 1, 2},
@@ -192,8 +210,9 @@ TEST(QuantizerInput, OutliersAreEncodedAndBadRowsNamedOnAGpu) {
   if (list_gpus().empty()) GTEST_SKIP() << "there is no GPU";
   Random random(3);
   Matrix rows = blobs(1000, 24, 5, random);
-  for (const int beam : {1, 4}) {
-    Quantizer cpu({kResidual, 24, 3, 32}, {.device = "cpu"});
+  for (const auto& [kind, beam] : {std::pair(kResidual, 1), {kResidual, 4}, {kProduct, 1}}) {
+    SCOPED_TRACE(testing::Message() << "kind " << static_cast<int>(kind) << ", beam " << beam);
+    Quantizer cpu({kind, 24, 3, 32}, {.device = "cpu"});
     Quantizer gpu(cpu.shape(), {.device = "cuda"});
     cpu.train(rows.view(), {.max_iter = 2});
     gpu.set_centroids(cpu.centroids());
@@ -205,15 +224,33 @@ TEST(QuantizerInput, OutliersAreEncodedAndBadRowsNamedOnAGpu) {
     gpu.set_beam(beam);
     cpu.encode(strange.view(), want.data());
     gpu.encode(strange.view(), codes.data());
-    EXPECT_EQ(differences(codes, want), 0) << "beam " << beam;
-    strange[777][5] = NAN;
-    try {
-      gpu.encode(strange.view(), codes.data());
-      ADD_FAILURE() << "NaN was encoded";
-    } catch (const Error& error) {
-      EXPECT_STREQ(error.what(), "row 777, column 5 is NaN");
+    EXPECT_EQ(differences(codes, want), 0);
+    const auto refusal = [&](Quantizer& quantizer) -> std::string {
+      try {
+        quantizer.encode(strange.view(), codes.data());
+      } catch (const Error& error) {
+        return error.what();
+      }
+      return "none";
+    };
+    for (const auto& [row, value] : {std::pair<int, double>(999, -INFINITY), {785, 1.01e100}, {777, NAN}}) {
+      strange[row][row % 24] = value;
+      EXPECT_EQ(refusal(gpu), refusal(cpu));
     }
+    EXPECT_EQ(refusal(gpu), "row 777, column 9 is NaN");
   }
+}
+
+/// The codes that differ between the GPU and the CPU.
+int64_t disputed_codes(const QuantizerShape& shape, const Matrix& codewords, const Matrix& rows) {
+  const auto codes_on = [&](const char* device) {
+    Quantizer quantizer(shape, {.device = device});
+    quantizer.set_centroids(codewords.values);
+    std::vector<uint8_t> codes(shape.codebooks * rows.view().rows);
+    quantizer.encode(rows.view(), codes.data());
+    return codes;
+  };
+  return differences(codes_on("cuda"), codes_on("cpu"));
 }
 
 // Each row is left halfway between two codewords of the second level, but for less than float32 can tell.
@@ -233,14 +270,56 @@ TEST(GreedyCodesOnGpu, PartNearTiesAsFloat64Does) {
     const double share = 0.5 + std::ldexp(random.normal(), -12 - static_cast<int>(row % 20));
     for (int64_t j = 0; j < kDims; ++j) rows[row][j] = first[j] + share * one[j] + (1 - share) * other[j];
   }
-  const auto codes_on = [&](const char* device) {
-    Quantizer quantizer({QuantizerKind::residual, kDims, 2, kSize}, {.device = device});
-    quantizer.set_centroids(codewords.values);
-    std::vector<uint8_t> codes(2 * kRows);
-    quantizer.encode_to(MatrixView{rows.values.data(), DType::f64, kRows, kDims}, {.codes = codes.data()});
-    return codes;
-  };
-  EXPECT_EQ(differences(codes_on("cuda"), codes_on("cpu")), 0);
+  EXPECT_EQ(disputed_codes({kResidual, kDims, 2, kSize}, codewords, rows), 0);
+}
+
+// Codewords come in close pairs, and each slice lies halfway between a pair, but for 2^-4 to 2^-43 of their distance.
+TEST(ProductCodesOnGpu, PartNearTiesAsFloat64Does) {
+  if (list_gpus().empty()) GTEST_SKIP() << "there is no GPU";
+  constexpr int64_t kRows = 2000;
+  constexpr int64_t kSize = 256;
+  Random random(2);
+  for (const int64_t width : {2, 8, 13, 24, 32}) {
+    Matrix codewords(2 * kSize, width);
+    const auto twin_of = [](int64_t code) { return code ^ (code < kSize ? 1 : 129); };
+    for (double& value : codewords.values) value = random.normal();
+    for (int64_t code = 0; code < 2 * kSize; ++code) {
+      for (int64_t j = 0; twin_of(code) < code && j < width; ++j)
+        codewords[code][j] = codewords[twin_of(code)][j] + std::ldexp(random.normal(), -static_cast<int>(code % 9));
+    }
+    Matrix rows(kRows, 2 * width);
+    for (int64_t slice = 0; slice < 2 * kRows; ++slice) {
+      const int64_t code = slice % 2 * kSize + random.below(kSize);
+      const double share = 0.5 + std::ldexp(random.normal(), -4 - static_cast<int>(slice / 2 % 40));
+      for (int64_t j = 0; j < width; ++j)
+        rows.values[slice * width + j] = share * codewords[code][j] + (1 - share) * codewords[twin_of(code)][j];
+    }
+    EXPECT_EQ(disputed_codes({kProduct, 2 * width, 2, kSize}, codewords, rows), 0) << "width " << width;
+  }
+}
+
+TEST(ProductCodesOnGpu, RefuseAValueThatIsTooLargeBesideACodeword) {
+  if (list_gpus().empty()) GTEST_SKIP() << "there is no GPU";
+  Quantizer quantizer({kProduct, 2, 2, 2}, {.device = "cuda"});
+  quantizer.set_centroids(std::vector{0.0, 1.0, 0.9e100, 1e100});
+  const Matrix rows(2, std::vector{0.2, 1e100, 0.9, 0.91e100, 0.0, 1.01e100});
+  std::vector<uint8_t> codes(6);
+  quantizer.encode(MatrixView{rows.values.data(), DType::f64, 2, 2}, codes.data());
+  EXPECT_EQ(codes, (std::vector<uint8_t>{0, 1, 1, 0, 0, 0}));
+  EXPECT_THROW(quantizer.encode(rows.view(), codes.data()), Error);
+}
+
+// On a small lattice, codewords repeat and most slices have several at the least distance.
+TEST(ProductCodesOnGpu, GiveTiesToTheLowestCode) {
+  if (list_gpus().empty()) GTEST_SKIP() << "there is no GPU";
+  Random random(4);
+  for (const int64_t width : {1, 4, 8, 16}) {
+    Matrix codewords(3 * int64_t{250}, width);
+    Matrix rows(1001, 3 * width);
+    for (double& value : codewords.values) value = 1000.0 + 2 * static_cast<double>(random.below(2));
+    for (double& value : rows.values) value = 1000.0 + static_cast<double>(random.below(3));
+    EXPECT_EQ(disputed_codes({kProduct, 3 * width, 3, 250}, codewords, rows), 0) << "width " << width;
+  }
 }
 
 }  // namespace

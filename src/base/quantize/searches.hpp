@@ -1,7 +1,8 @@
-// The two searches for residual codes that back ends implement by themselves.
+// The searches for codes that back ends implement by themselves.
 #pragma once
 
 #include "base/quantize/codebooks.hpp"
+#include "base/quantize/row_steps.hpp"
 
 namespace flashkmeans::quantize {
 
@@ -51,6 +52,18 @@ struct GreedySearch {
   Codebooks books;
   Frame frame;
   void* scratch;
+};
+
+/// Product codes of a byte each in one go. They are those of labelling each slice in float64.
+struct ProductSearch {
+  Codebooks books;
+  void* scratch;
+};
+
+struct ProductOutputs {
+  uint8_t* codes = nullptr;     ///< rows x codebooks.
+  Labels labels = {};           ///< Written if there are no `codes`.
+  Inspection* found = nullptr;  ///< Gets the `bad_row` of unweighted rows, unless it is null.
 };
 
 }  // namespace flashkmeans::quantize

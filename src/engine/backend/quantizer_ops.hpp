@@ -24,6 +24,12 @@ class QuantizerOps {
   virtual void prepare(const quantize::GreedySearch& /*search*/) {}
   virtual void search(const quantize::GreedySearch& /*search*/, const RowBlock& /*rows*/,
                       const quantize::Labels& /*labels*/) {}
+
+  /// Likewise for product codes.
+  [[nodiscard]] virtual size_t product_scratch(const quantize::Codebooks& /*books*/) const { return 0; }
+  virtual void prepare(const quantize::ProductSearch& /*search*/) {}
+  virtual void search(const quantize::ProductSearch& /*search*/, const RowBlock& /*rows*/,
+                      const quantize::ProductOutputs& /*outputs*/) {}
 };
 
 }  // namespace flashkmeans::engine

@@ -211,7 +211,7 @@ RowArrays::RowArrays(const PlanRequest& request, const Layout& layout, const Dem
   };
   const int64_t weight_bytes = request.weights != Supply::none ? kDouble : 0;
   const int64_t divisor_bytes = request.divisors ? kDouble : 0;
-  const int64_t label_bytes = sizeof(int32_t);
+  const int64_t label_bytes = request.labels ? sizeof(int32_t) : 0;
   kept_values = travels(request.values) ? bytes_for(layout.kept_rows * request.row_bytes) : 0;
   kept_weights = bytes_for(layout.kept_rows * weight_bytes);
   kept_divisors = bytes_for(layout.kept_rows * divisor_bytes);

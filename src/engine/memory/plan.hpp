@@ -39,6 +39,7 @@ struct PlanRequest {
   bool iterates = true;    ///< False if there is only one pass.
   bool one_block = false;  ///< A batch.
   bool divisors = false;
+  bool labels = true;
 
   int64_t preferred_rows = 1;
   int64_t read_overhead_bytes = 0;

@@ -81,7 +81,7 @@ void RowStore::cut_blocks(const RowPlan& plan, const RowArrays& arrays, int32_t*
     block.rows.first_row = shard.first_row + first;
     block.rows.weights = kept ? offset_unless_null(kept_.weights, first) : shared_weights_;
     block.rows.divisors = kept ? offset_unless_null(divisors, first) : shared_divisors;
-    block.labels = block.tracked || labels_all ? labels + first : nullptr;
+    block.labels = block.tracked || labels_all ? offset_unless_null(labels, first) : nullptr;
     block.state = block.tracked ? states.take<std::byte>(count * plan.demand.state_per_row) : shared_state;
     block.copy = copied ? copies.take<std::byte>(count * plan.demand.copy_per_row) : shared_copy;
     if (kept || first % layout_.parcel_rows == 0) steps_.push_back({blocks_.size(), blocks_.size()});

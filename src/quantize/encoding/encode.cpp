@@ -46,7 +46,7 @@ PassNeeds encoding_needs(const Call& call, const Model& model, DType type, bool 
             return engine::workspace_bytes<EncodingArrays>(EncoderShape{call, model, type, block_rows, measures},
                                                            staged);
           },
-          Encoder::work_per_row(model)};
+          Encoder::work_per_row(model), false, !model.coarse->empty()};
 }
 
 class Encoding {
@@ -89,25 +89,39 @@ class Encoding {
     since_check_.lap();
   }
 
+  /// Null if the caller wants none.
+  [[nodiscard]] void* codes_of(const StoredBlock& block) const {
+    if (staged_) return own_.codes;
+    if (outputs_.codes == nullptr) return nullptr;
+    return static_cast<std::byte*>(outputs_.codes) + block.first * code_row_bytes(model_);
+  }
+
   void visit(const StoredBlock& block) {
-    const int64_t rows = block.rows.rows;
-    call_.ops.for_each(rows, 1, Inspect{block.rows, own_.found, false});
+    const Encoder& encoder = own_.encoder;
+    void* codes = codes_of(block);
+    const bool search_inspects = encoder.writes_codes() && codes != nullptr && !model_.transforms();
+    if (!search_inspects) call_.ops.for_each(block.rows.rows, 1, Inspect{block.rows, own_.found, false});
     if (call_.on_cpu() || since_check_.seconds() > 1) check_rows();
 
-    const Encoder& encoder = own_.encoder;
     int32_t* coarse_labels = staged_ || outputs_.labels == nullptr ? block.labels : outputs_.labels + block.first;
     encoder.label_coarsely(block.rows, coarse_labels);
     const RowBlock covered = encoder.transform(block.rows, coarse_labels);
-    const Labels labels =
-        given_.empty() ? encoder.encode(covered) : encoder.adopt(given_, block.first, block.rows.rows);
-    if (own_.errors) {
-      own_.errors->add(call_, encoder.residuals(covered, labels));
-      call_.ops.for_each(rows, model_.books(), CountUses{encoder.books(), labels, nullptr, {}, own_.counts});
+    if (!encoder.writes_codes()) {
+      use(given_.empty() ? encoder.encode(covered) : encoder.adopt(given_, block.first, covered.rows), covered, codes);
+    } else if (codes != nullptr) {
+      encoder.write_codes(covered, codes, search_inspects ? own_.found : nullptr);
     }
-    if (!staged_ && outputs_.codes == nullptr) return;
-    void* codes = staged_ ? own_.codes : static_cast<std::byte*>(outputs_.codes) + block.first * code_row_bytes(model_);
-    call_.ops.for_each(rows, model_.books(), Pack{labels, model_.books(), model_.shape.code_bytes(), codes});
     if (staged_) send(block);
+  }
+
+  void use(const Labels& labels, const RowBlock& covered, void* codes) {
+    if (own_.errors) {
+      own_.errors->add(call_, own_.encoder.residuals(covered, labels));
+      call_.ops.for_each(labels.rows, model_.books(),
+                         CountUses{own_.encoder.books(), labels, nullptr, {}, own_.counts});
+    }
+    if (codes != nullptr)
+      call_.ops.for_each(labels.rows, model_.books(), Pack{labels, model_.books(), model_.shape.code_bytes(), codes});
   }
 
   void send(const StoredBlock& block) {

@@ -17,10 +17,13 @@ std::optional<BeamSearch> beam_for(Carver& carver, const EncoderShape& shape) {
   return BeamSearch(carver, shape.model, shape.block_rows);
 }
 
-/// A kernel that is asked for by name is one of the k-means filters, which work level by level.
-bool may_fuse_levels(const EncoderShape& shape) {
-  return !shape.in_turn && shape.model.is_residual() && shape.model.books() > 1 &&
-         shape.call.hardware.resources.tuning.kernel == Kernel::automatic;
+/// The scratch of the back end's own search for all codebooks at once; 0 if they take turns.
+size_t fused_scratch(const EncoderShape& shape, const Codebooks& books) {
+  // A kernel that is asked for by name is one of the k-means filters.
+  if (shape.in_turn || shape.model.uses_beam() || shape.call.hardware.resources.tuning.kernel != Kernel::automatic)
+    return 0;
+  if (!shape.model.is_residual()) return shape.call.ops.product_scratch(books);
+  return books.count > 1 ? shape.call.ops.greedy_scratch(books) : 0;
 }
 
 }  // namespace
@@ -32,16 +35,17 @@ Encoder::Encoder(Carver& carver, const EncoderShape& shape)
       block_rows_(shape.block_rows),
       device_(carver, call_, model_),
       beam_(beam_for(carver, shape)),
-      greedy_bytes_(!beam_ && may_fuse_levels(shape) ? call_.ops.greedy_scratch(device_.books) : 0),
-      greedy_scratch_(carver.device(static_cast<int64_t>(greedy_bytes_))),
+      fused_bytes_(fused_scratch(shape, device_.books)),
+      fused_scratch_(carver.device(static_cast<int64_t>(fused_bytes_))),
+      writes_codes_(fuses_slices() && !shape.gives_residuals && model_.balance.ratio == 0),
       labeller_(carver, call_, block_rows_, uses()),
-      centre_(carver.device<double>(beam_ || greedy_bytes_ > 0 ? model_.dims() : 0)),
+      centre_(carver.device<double>(model_.is_residual() && !takes_turns() ? model_.dims() : 0)),
       transformed_(carver.device<double>(model_.transforms() ? model_.shape.dims * block_rows_ : 0)),
       rest_(carver.device<double>(shape.gives_residuals || !model_.rotation.empty() ||
-                                          (model_.is_residual() && !beam_ && greedy_bytes_ == 0)
+                                          (model_.is_residual() && takes_turns())
                                       ? model_.shape.dims * block_rows_
                                       : 0)),
-      labels_(carver.device<int32_t>(model_.shape.codebooks * block_rows_)) {}
+      labels_(carver.device<int32_t>(writes_codes_ ? 0 : model_.shape.codebooks * block_rows_)) {}
 
 double Encoder::work_per_row(const Model& model) {
   constexpr double kLookUp = 8;  // The multiply-adds that a look at the beam's table is worth.
@@ -63,7 +67,7 @@ Labeller::Use Encoder::use_of(int32_t book) const {
 std::vector<Labeller::Use> Encoder::uses() const {
   std::vector<Labeller::Use> all;
   if (model_.coarse_clusters() > 0) all.push_back(coarse_use());
-  for (int32_t book = 0; !beam_ && greedy_bytes_ == 0 && book < model_.books(); ++book) {
+  for (int32_t book = 0; takes_turns() && book < model_.books(); ++book) {
     if (book < 2 || model_.sizes[book] != model_.sizes[book - 1]) all.push_back(use_of(book));
   }
   return all;
@@ -71,11 +75,12 @@ std::vector<Labeller::Use> Encoder::uses() const {
 
 void Encoder::load() {
   device_.load(call_, model_);
+  if (fuses_slices()) call_.ops.prepare(ProductSearch{device_.books, fused_scratch_});
   if (centre_ == nullptr) return;
   const HostFrame frame(model_);
   call_.exec.copy_now(centre_, frame.centre.data(), model_.dims());
   frame_ = {centre_, frame.scale};
-  beam_ ? beam_->load(call_, model_, frame) : call_.ops.prepare({device_.books, frame_, greedy_scratch_});
+  beam_ ? beam_->load(call_, model_, frame) : call_.ops.prepare(GreedySearch{device_.books, frame_, fused_scratch_});
 }
 
 void Encoder::label_coarsely(const RowBlock& rows, int32_t* coarse_labels) const {
@@ -93,14 +98,21 @@ RowBlock Encoder::transform(const RowBlock& rows, int32_t* coarse_labels) const 
 }
 
 Labels Encoder::encode(const RowBlock& covered) const {
-  if (!beam_ && greedy_bytes_ == 0) return encode_in_turn(covered, model_.books());
+  if (takes_turns()) return encode_in_turn(covered, model_.books());
   const Labels labels{labels_, covered.rows};
   if (beam_) {
     beam_->search(call_, model_, frame_, covered, labels);
+  } else if (fuses_slices()) {
+    call_.ops.search(ProductSearch{device_.books, fused_scratch_}, covered, {.labels = labels});
   } else {
-    call_.ops.search({device_.books, frame_, greedy_scratch_}, covered, labels);
+    call_.ops.search(GreedySearch{device_.books, frame_, fused_scratch_}, covered, labels);
   }
   return labels;
+}
+
+void Encoder::write_codes(const RowBlock& covered, void* codes, Inspection* found) const {
+  call_.ops.search(ProductSearch{device_.books, fused_scratch_}, covered,
+                   {.codes = static_cast<uint8_t*>(codes), .found = found});
 }
 
 Labels Encoder::encode_in_turn(RowBlock covered, int32_t books) const {

@@ -32,6 +32,10 @@ class Encoder {
   /// What the codebooks cover.
   [[nodiscard]] RowBlock transform(const RowBlock& rows, int32_t* coarse_labels) const;
   [[nodiscard]] Labels encode(const RowBlock& covered) const;
+  /// Whether `write_codes` takes the place of `encode`.
+  [[nodiscard]] bool writes_codes() const { return writes_codes_; }
+  /// Also inspects the covered rows, unless `found` is null.
+  void write_codes(const RowBlock& covered, void* codes, Inspection* found) const;
   [[nodiscard]] Labels encode_in_turn(RowBlock covered, int32_t books) const;
   /// Takes a block's codes from those of all rows, in host memory.
   [[nodiscard]] Labels adopt(const std::vector<std::vector<int32_t>>& codes, int64_t first, int32_t rows) const;
@@ -40,6 +44,8 @@ class Encoder {
   [[nodiscard]] const Codebooks& books() const { return device_.books; }
 
  private:
+  [[nodiscard]] bool takes_turns() const { return !beam_ && fused_bytes_ == 0; }
+  [[nodiscard]] bool fuses_slices() const { return fused_bytes_ > 0 && !model_.is_residual(); }
   [[nodiscard]] Labeller::Use coarse_use() const;
   [[nodiscard]] Labeller::Use use_of(int32_t book) const;
   [[nodiscard]] std::vector<Labeller::Use> uses() const;
@@ -50,8 +56,9 @@ class Encoder {
   int32_t block_rows_;
   DeviceCodebooks device_;
   std::optional<BeamSearch> beam_;
-  size_t greedy_bytes_;
-  void* greedy_scratch_;
+  size_t fused_bytes_;
+  void* fused_scratch_;
+  bool writes_codes_;
   Labeller labeller_;
   double* centre_;
   Frame frame_;
