@@ -171,7 +171,8 @@ GROUPS = {
     "small-calls": SMALL_CALLS,
     "size-limits": SIZE_LIMITS,
     "quantizers": [Shape("codes-1m", M, 128, 256, "float32", source="sift")],
-    "quantizers-cpu": [Shape("codes-75k", 75_000, 128, 256, "float32", source="sift")],
+    "quantizers-cpu": [Shape("codes-37k", 37_000, 128, 256, "float32", source="sift")],
+    "indexes": [Shape("codes-75k", 75_000, 128, 256, "float32", source="sift")],
     "other-cards": OTHER_CARDS,
 }
 
