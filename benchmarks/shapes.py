@@ -171,8 +171,7 @@ GROUPS = {
     "small-calls": SMALL_CALLS,
     "size-limits": SIZE_LIMITS,
     "quantizers": [Shape("codes-1m", M, 128, 256, "float32", source="sift")],
-    "quantizers-cpu": [Shape("codes-37k", 37_000, 128, 256, "float32", source="sift")],
-    "indexes": [Shape("codes-75k", 75_000, 128, 256, "float32", source="sift")],
+    "quantizers-cpu": [Shape(f"codes-{n}k", 1000 * n, 128, 256, "float32", source="sift") for n in (75, 37)],
     "other-cards": OTHER_CARDS,
 }
 

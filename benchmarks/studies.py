@@ -239,7 +239,7 @@ STUDIES = {
     "size-limits": Study(under_a_limit, "size-limits"),
     "quantizers": Study(quantizers, "quantizers"),
     "quantizers-cpu": Study(quantizers, "quantizers-cpu"),
-    "indexes": Study(indexes, "indexes"),
+    "indexes": Study(indexes, "codes-75k"),
     "first-call": Study(first_call, "online,paper-8k", new_worker_for_each=True),
     "seeding": Study(seeding, "1Mx128:8192:float16,1Mx128:65536:float16"),
     "skew": Study(skew, "paper-8m"),
