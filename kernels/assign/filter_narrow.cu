@@ -9,6 +9,7 @@
 //   A slot whose problem is negative ends the work. The streaming threads of a pair meet before each tile.
 #include "assign/epilogue.cuh"
 #include "assign/fragments.cuh"
+#include "assign/raw_rows.cuh"
 #include "assign/ring.cuh"
 #include "assign/schedule.cuh"
 #include "common/dependent_launch.cuh"
@@ -39,8 +40,9 @@ struct Rings {
   [[nodiscard]] __device__ int kept_of(int tiles) const { return tiles >= tile_stages ? tile_stages : 0; }
 };
 
-template <int kTileCentroids, int kTileDepth, Ending kTileEnding>
+template <int kTileCentroids, int kTileDepth, Ending kTileEnding, bool kTileRaw = false>
 struct Tile {
+  static constexpr bool kRaw = kTileRaw;
   static constexpr Ending kEnding = kTileEnding;
   static constexpr int kCentroids = kTileCentroids;
   static constexpr int kSteps = kTileDepth / 16;
@@ -103,6 +105,7 @@ __device__ __forceinline__ void stream_tiles(const FilterArgs& args, SplitShare 
   }
 }
 
+template <class Tile>
 __device__ __forceinline__ void stage_headers(const FilterArgs& args, RingCursor ring, std::byte* slots,
                                               int slot_bytes) {
   const int lane = static_cast<int>(threadIdx.x) % kWarp;
@@ -115,7 +118,7 @@ __device__ __forceinline__ void stage_headers(const FilterArgs& args, RingCursor
     for (int place = lane; more && place < kNarrowRows; place += kWarp) {
       const int32_t row = work.row(place);
       slot.rows[place] = work.has(place) ? row : -1;
-      ptx::copy_async_8(ptx::shared_address(&slot.norms[place]), &args.states.norms(row));
+      if constexpr (!Tile::kRaw) ptx::copy_async_8(ptx::shared_address(&slot.norms[place]), &args.states.norms(row));
     }
     ptx::barrier_arrive_after_copies(ring.full());
     if (lane == 0) slot.problem = more ? work.problem : -1;
@@ -220,9 +223,9 @@ __device__ __forceinline__ void score_tiles(ScoreGrid& grid, const uint4 (&fragm
 }
 
 template <class Tile>
-__device__ __forceinline__ void score_rows(const FilterArgs& args, SplitShare share, RingCursor tiles,
-                                           const std::byte* buffers, RingCursor rows, const std::byte* slots,
-                                           const Rings& rings) {
+__device__ __forceinline__ void score_rows(const FilterArgs& args, const RawRows& raw, SplitShare share,
+                                           RingCursor tiles, const std::byte* buffers, RingCursor rows,
+                                           const std::byte* slots, const Rings& rings) {
   constexpr int kGroups = Tile::kCentroids / kGroupCentroids;
   const int groups = share.tiles * kGroups;
   const int kept = rings.kept_of(share.tiles) * kGroups;
@@ -232,11 +235,15 @@ __device__ __forceinline__ void score_rows(const FilterArgs& args, SplitShare sh
     const int32_t problem = slot.problem;
     if (problem < 0) return;
     const int own_place = first_place() + 8 * static_cast<int>(threadIdx.x % 2);
-    const OwnRow own = {slot.rows[own_place], slot.norms[own_place]};
-    const float offsets[2] = {slot.norms[first_place()].half_square, slot.norms[first_place() + 8].half_square};
+    OwnRow own = {slot.rows[own_place], slot.norms[own_place]};
+    float offsets[2] = {slot.norms[first_place()].half_square, slot.norms[first_place() + 8].half_square};
     uint4 fragments[Tile::kSteps];
     load_fragments(fragments, slot, args.rows.dims);
     rows.release();
+    if constexpr (Tile::kRaw) {
+      args.rows.type == DType::f16 ? prepare_fragments<Half>(args, raw, problem, fragments, own, offsets)
+                                   : prepare_fragments<BFloat16>(args, raw, problem, fragments, own, offsets);
+    }
 
     ScoreGrid grid;
     score_tiles<Tile>(grid, fragments, offsets, tiles, buffers, first, groups, args.group_mask);
@@ -247,7 +254,7 @@ __device__ __forceinline__ void score_rows(const FilterArgs& args, SplitShare sh
 
 template <class Tile>
 __global__ __launch_bounds__(kThreads, 1) void filter_narrow_kernel(const __grid_constant__ FilterArgs args,
-                                                                    const Rings rings) {
+                                                                    const Rings rings, const RawRows raw) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(128) std::byte buffers[];
   __shared__ RingBarriers tile_ring;
@@ -270,11 +277,11 @@ __global__ __launch_bounds__(kThreads, 1) void filter_narrow_kernel(const __grid
     if (threadIdx.x == kConsumers)
       stream_tiles<Tile>(args, share, rings, tiles, {ptx::shared_address(&meetings)}, ptx::shared_address(buffers));
     const unsigned role = (threadIdx.x - kConsumers) / kWarp;
-    if (role == 1) stage_headers(args, rows, slots, rings.slot_bytes);
+    if (role == 1) stage_headers<Tile>(args, rows, slots, rings.slot_bytes);
     if (role == 2) stage_values(args, rows, ptx::shared_address(slots), rings.slot_bytes);
   } else {
     ptx::claim_registers<160>();
-    score_rows<Tile>(args, share, tiles, buffers, rows, slots, rings);
+    score_rows<Tile>(args, raw, share, tiles, buffers, rows, slots, rings);
   }
 #endif
 }
@@ -296,19 +303,23 @@ bool pairs_blocks(const FilterArgs& args, const Rings& rings, dim3 blocks) {
 }
 
 template <class Tile>
-void launch_tile(const Launch& launch, const FilterArgs& args) {
+void launch_tile(const Launch& launch, const FilterArgs& args, const RawRows& raw = {}) {
   const dim3 blocks = filter_grid(launch, args, kNarrowRows, 1);
   Rings rings = choose_rings(args);
   rings.paired = Tile::kMayPair && pairs_blocks(args, rings, blocks);
   const int shared = rings.tile_stages * Tile::kBytes + rings.row_stages * rings.slot_bytes;
   cudaFuncSetAttribute(filter_narrow_kernel<Tile>, cudaFuncAttributeMaxDynamicSharedMemorySize, kRingBytes);
-  launch_dependent(launch, filter_narrow_kernel<Tile>, {blocks, kThreads, shared, rings.paired ? 2U : 1U}, args, rings);
+  launch_dependent(launch, filter_narrow_kernel<Tile>, {blocks, kThreads, shared, rings.paired ? 2U : 1U}, args, rings,
+                   raw);
 }
 
 template <int kCentroids, int kDepth = 16>
-void launch_depth(const Launch& launch, const FilterArgs& args) {
+void launch_depth(const Launch& launch, const FilterArgs& args, const RawRows* raw) {
   if constexpr (kDepth < (kCentroids == 64 ? kNarrowDepth : kNarrowDepthOfLargeTiles)) {
-    if (args.format.depth > kDepth) return launch_depth<kCentroids, round_up(kDepth + 1, 32)>(launch, args);
+    if (args.format.depth > kDepth) return launch_depth<kCentroids, round_up(kDepth + 1, 32)>(launch, args, raw);
+  }
+  if constexpr (kDepth >= kLeastRawDepth) {
+    if (raw != nullptr) return launch_tile<Tile<kCentroids, kDepth, Ending::picks, true>>(launch, args, *raw);
   }
   if (args.out.grids.columns != nullptr) return launch_tile<Tile<kCentroids, kDepth, Ending::grids>>(launch, args);
   launch_tile<Tile<kCentroids, kDepth, Ending::picks>>(launch, args);
@@ -325,7 +336,11 @@ bool has_hopper_kernels() {
 }
 
 void filter_narrow(const Launch& launch, const FilterArgs& args) {
-  (args.format.centroids == 64 ? launch_depth<64> : launch_depth<128>)(launch, args);
+  (args.format.centroids == 64 ? launch_depth<64> : launch_depth<128>)(launch, args, nullptr);
+}
+
+void filter_narrow_raw(const Launch& launch, const FilterArgs& args, const RawRows& raw) {
+  (args.format.centroids == 64 ? launch_depth<64> : launch_depth<128>)(launch, args, &raw);
 }
 
 }  // namespace flashkmeans::kernels

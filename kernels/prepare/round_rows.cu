@@ -25,14 +25,6 @@ template <class T>
 constexpr int kInFlight = sizeof(T) == 4 ? 1 : 2;
 
 template <class T>
-__device__ __forceinline__ bool is_finite_row(const T* row, int dims) {
-  bool finite = true;
-#pragma unroll 1
-  for (int j = 0; j < dims; ++j) finite &= fabsf(to_float(row[j])) < INFINITY;
-  return finite;
-}
-
-template <class T>
 __global__ __launch_bounds__(kThreads, 4) void round_rows_kernel(const __grid_constant__ PrepareRowsArgs args,
                                                                  const SpanGrid grid, const int width) {
   ptx::take_turn();
@@ -77,9 +69,8 @@ __global__ __launch_bounds__(kThreads, 4) void round_rows_kernel(const __grid_co
     sums = {lane_sum(sums.square, lesser(width, LaneGroup::kWidest)),
             lane_sum(sums.residual, lesser(width, LaneGroup::kWidest))};
     __syncwarp();
-    if (!present || lane != 0 || write_norms(args, row, sums)) continue;
-    if (args.counters != nullptr && !is_finite_row(values, rows.dims))
-      report_row(&args.counters->bad_row, rows.first_row + row);
+    if (present && lane == 0 && !write_norms(args, row, sums))
+      report_if_invalid<T>(rows, span.problem, row, args.counters);
   }
 }
 

@@ -1,7 +1,7 @@
 // Rounds a row to fp16 in the filter's frame, and measures what that does to it.
 #pragma once
 
-#include "base/element.hpp"
+#include "common/lane_group.cuh"
 #include "prepare/prepare.hpp"
 
 namespace flashkmeans::kernels {
@@ -26,13 +26,30 @@ struct RoundingSums {
   }
 };
 
-/// Takes the sums of a whole row, and returns whether it fits in fp16. If not, its copy is cleared.
-__device__ __forceinline__ bool write_norms(const PrepareRowsArgs& args, int32_t row, RoundingSums sums) {
+/// From the sums of a whole row. Unless it was `rounded`, the filter reads the row itself.
+__device__ __forceinline__ RowNorms norms_of(RoundingSums sums, bool rounded) {
   // Beside the measured residual: centring in float32, and squares that underflow.
   const float residual = fmaf(sqrtf(sums.residual), 1.002F, fmaf(sqrtf(sums.square), 0x1p-22F, 0x1p-50F));
-  const bool fits = residual < INFINITY;
-  args.states.norms(row) =
-      PackedNorms::pack(fits ? RowNorms{sums.square / 2, args.copy != nullptr ? residual : 0} : RowNorms{0, INFINITY});
+  return residual < INFINITY ? RowNorms{sums.square / 2, rounded ? residual : 0} : RowNorms{0, INFINITY};
+}
+
+/// For a row that does not fit in fp16, of any type but float64.
+template <class T>
+__device__ __forceinline__ void report_if_invalid(const RowBlock& rows, int32_t problem, int32_t row,
+                                                  SurveyCounters* counters) {
+  if (counters == nullptr) return;
+  const T* values = rows.row<T>(problem, row);
+  bool finite = true;
+#pragma unroll 1
+  for (int j = 0; j < rows.dims; ++j) finite &= fabsf(to_float(values[j])) < INFINITY;
+  if (!finite) report_row(&counters->bad_row, rows.first_row + row);
+}
+
+/// Returns whether the row fits in fp16. If not, its copy is cleared.
+__device__ __forceinline__ bool write_norms(const PrepareRowsArgs& args, int32_t row, RoundingSums sums) {
+  const RowNorms norms = norms_of(sums, args.copy != nullptr);
+  const bool fits = norms.residual < INFINITY;
+  args.states.norms(row) = PackedNorms::pack(norms);
   // A row that does not fit must not feed infinities to the filter.
   const int pieces = args.copy != nullptr && !fits ? ceil_div(args.rows.dims, 8) : 0;
 #pragma unroll 1

@@ -3,6 +3,7 @@
 #include "assign/filter_plain.hpp"
 #include "assign/measure.hpp"
 #include "assign/nearest.hpp"
+#include "assign/raw_rows.hpp"
 #include "balance/steps.hpp"
 #include "base/arena.hpp"
 #include "base/trace.hpp"
@@ -74,6 +75,12 @@ class ModelSteps {
     if (sorts) accumulate(block, visit, moves);
   }
 
+  void prepare_and_assign(const Block& block, SurveyCounters* counters) const {
+    if (tiling_.reads_raw) return label(block, Visit::first, {{}, nullptr, false, {shape_.clusters, false}}, counters);
+    prepare_rows(block, counters, nullptr);
+    assign(block, Visit::first, {}, nullptr);
+  }
+
   void sum_by_label(const Block& block, const SumLayout& layout, int64_t* sums) const {
     accumulate(block, Visit::first, {layout, sums, false, {shape_.clusters, false}});
   }
@@ -99,7 +106,8 @@ class ModelSteps {
   }
 
  private:
-  void label(const Block& block, Visit visit, const kernels::Moves& moves) const {
+  /// `counters` are for a filter that reads raw rows.
+  void label(const Block& block, Visit visit, const kernels::Moves& moves, SurveyCounters* counters = nullptr) const {
     const TraceRange range("assign");
     kernels::FilterArgs args =
         filter_args(block, space_.tiles, tiling_.problem_tiles, choose_split_tiles(shape_, tiling_, card_, block.rows));
@@ -118,7 +126,11 @@ class ModelSteps {
     if (layout != nullptr) search.run(*layout, args);
     args.allowances = space_.allowances;
     if (args.allowances.sizes != nullptr) kernels::set_allowances(launch_, args, shape_.clusters, space_.tiles);
-    filter(args);
+    if (tiling_.reads_raw) {
+      kernels::filter_narrow_raw(launch_, args, {space_.frames.float_centres, space_.frames.scales, counters});
+    } else {
+      filter(args);
+    }
     kernels::Launch settling = launch_;
     settling.starts_early &= settles_early(tiling_, block.rows);
     kernels::settle(
@@ -184,7 +196,7 @@ class ModelSteps {
   [[nodiscard]] kernels::FilterArgs filter_args(const Block& block, const std::byte* tiles, int32_t problem_tiles,
                                                 int32_t split_tiles) const {
     RowBlock rows = block.rows;
-    if (!tiling_.in_place) {
+    if (tiling_.copies_rows()) {
       rows.values = block.copy;
       rows.type = DType::f16;
       rows.row_stride = rows.dims = round_up(rows.dims, 8);
@@ -283,7 +295,7 @@ class CudaOps final : public engine::Ops {
   [[nodiscard]] engine::Footprint footprint(const engine::Shape& shape) const override {
     const Tiling tiling = choose_tiling(shape, device_.card());
     return {Workspace(shape, tiling, nullptr).bytes, static_cast<size_t>(state_bytes(tiling)),
-            tiling.in_place ? 0 : round_up(shape.dims, 8) * sizeof(uint16_t), best_block_rows(shape, tiling),
+            tiling.copies_rows() ? round_up(shape.dims, 8) * sizeof(uint16_t) : 0, best_block_rows(shape, tiling),
             SearchArrays::host_bytes(shape, tiling)};
   }
 
@@ -309,6 +321,11 @@ class CudaOps final : public engine::Ops {
 
   void assign(const Model& model, const Block& block, Visit visit, const SumLayout& layout, int64_t* sums) override {
     if (block.rows.rows > 0) steps(model).assign(block, visit, layout, sums);
+    launched("assigning rows");
+  }
+
+  void prepare_and_assign(const Model& model, const Block& block, SurveyCounters* counters) override {
+    if (block.rows.rows > 0) steps(model).prepare_and_assign(block, counters);
     launched("assigning rows");
   }
 

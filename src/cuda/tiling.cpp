@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "assign/raw_rows.hpp"
 #include "cuda/search/costs.hpp"
 #include "cuda/tree.hpp"
 
@@ -35,6 +36,19 @@ int32_t most_dims_in_registers(const engine::Shape& shape) {
   return shape.clusters <= kFewClusters ? kernels::kMmaNarrowDepth : kernels::kMmaNarrowDepthOfFullWarps;
 }
 
+/// Whether the narrow filter could prepare the rows itself, which saves a pass over them.
+bool may_read_raw(const engine::Shape& shape, const Card& card) {
+  // Rows of fp16 need no copy anyway, and beside many centroids the pass for their norms costs nothing.
+  constexpr int32_t kMostClustersInPlace = 4096;
+  const bool gains = shape.type == DType::bf16 || (shape.type == DType::f16 && shape.clusters <= kMostClustersInPlace);
+  const Kernel kernel = shape.tuning.kernel;
+  const bool searches =
+      shape.search == Switch::on || (shape.search == Switch::automatic && shape.problems == 1 && search_may_pay(shape));
+  return shape.one_pass && card.hopper && (kernel == Kernel::automatic || kernel == Kernel::wgmma) && !searches &&
+         gains && shape.aligned && shape.metric != Metric::cosine && shape.dims % 8 == 0 &&
+         shape.dims >= kernels::kLeastRawDepth && shape.dims <= kernels::kNarrowDepth;
+}
+
 Filter choose_filter(const engine::Shape& shape, const Card& card) {
   const Tuning& tuning = shape.tuning;
   if (tuning.kernel == Kernel::wgmma && !card.hopper) {
@@ -42,6 +56,7 @@ Filter choose_filter(const engine::Shape& shape, const Card& card) {
                 "the wgmma kernel needs a Hopper GPU (compute capability 9.0) and a build for sm_90a");
   }
   if (!card.tensor_cores) return Filter::plain;
+  if (may_read_raw(shape, card)) return Filter::narrow;
   if (tuning.kernel == Kernel::automatic && tuning.skipping != Switch::on && tuning.centroid_splits <= 1 &&
       shape.nearest == 0 && shape.search != Switch::on && shape.dims <= kernels::kFewGroupDims &&
       few_tiles(shape) <= kernels::kFewGroups && few_tiles(shape) * few_depth(shape) <= kernels::kFewGroupDims) {
@@ -103,6 +118,7 @@ Tiling choose_tiling(const engine::Shape& shape, const Card& card) {
   tiling.accumulation = kernels::accumulation_error(ceil_div(tiling.format.depth, 16),
                                                     tiling.format.for_wgmma ? kHopperUnits : kernels::kAnyCardUnits);
   tiling.in_place = shape.type == DType::f16 && shape.aligned && shape.dims % 8 == 0 && shape.metric != Metric::cosine;
+  tiling.reads_raw = tiling.filter == Filter::narrow && may_read_raw(shape, card);
 
   const double work = static_cast<double>(shape.rows) * shape.clusters * std::max(tiling.format.depth, 64);
   const bool skipping_pays = work >= kSkippingWork && shape.clusters >= kSkippingClusters;

@@ -27,6 +27,7 @@ struct Tiling {
   float accumulation = 0;  ///< As in `BoundTerms`.
   bool in_place = false;   ///< The filter reads the rows as they are.
   bool has_tree = false;   ///< A k-d tree labels the rows, so there is no filter and there are no tiles.
+  bool reads_raw = false;  ///< The filter prepares the rows itself, so they need no copy either.
   bool finds_twins = false;
   bool settles_in_float = false;
   bool has_allowances = false;
@@ -34,6 +35,8 @@ struct Tiling {
   bool pairs_changes = false;  ///< As in `ChangeKeys`.
   int32_t most_movers = 0;     ///< 0 if rows are never skipped.
   int32_t search_depth = 0;    ///< The most columns of the search's projection; 0 if there is never a search.
+
+  [[nodiscard]] bool copies_rows() const { return !in_place && !reads_raw; }
 };
 
 /// Whether a look at the rows, which the host waits for, would cost under 3% of the call.

@@ -33,8 +33,12 @@ TEST_P(AssignOnGpu, LabelsCountsAndDistancesAreTheCpus) {
     int64_t problems, rows, dims, clusters;
   };
   Random random(1);
-  for (const auto& [problems, count, dims, clusters] :
-       {Sizes{3, 301, 8, 5}, {1, 4500, 24, 4200}, {2, 517, 136, 70}, {1, 90, 12, 7}, {1, 70'001, 32, 9}}) {
+  for (const auto& [problems, count, dims, clusters] : {Sizes{3, 301, 8, 5},
+                                                        {1, 4500, 24, 4200},
+                                                        {2, 517, 136, 70},
+                                                        {1, 90, 12, 7},
+                                                        {1, 400, 256, 300},
+                                                        {1, 70'001, 32, 9}}) {
     const Matrix rows = blobs_of(GetParam(), problems * count, dims, 30, random);
     const Matrix centroids = some_rows(rows, problems * clusters);
     const auto [got, distances] = run("cuda", rows, centroids, problems);
@@ -47,7 +51,7 @@ TEST_P(AssignOnGpu, LabelsCountsAndDistancesAreTheCpus) {
 TEST_P(AssignOnGpu, AFarRowIsLabelledAndAnInvalidOneNamed) {
   if (size_of(GetParam()) == 1) GTEST_SKIP() << "bytes are always valid";
   Random random(2);
-  Matrix rows = blobs_of(GetParam(), 700, 40, 5, random);
+  Matrix rows = blobs_of(GetParam(), 700, 72, 5, random);
   const Matrix centroids = some_rows(rows, 10);
   rows[101][3] = GetParam() == DType::f16 ? 0x1p15 : 0x1p100;
   EXPECT_TRUE(run("cuda", rows, centroids, 1).first.labels == run("cpu", rows, centroids, 1).first.labels);

@@ -79,5 +79,28 @@ TEST(TileFormat, GivesEveryPairItsOwnPlace) {
   }
 }
 
+TEST(Tiling, OnlyRowsThatAreReadOnceAreLeftRaw) {
+  const engine::Shape once = {.type = DType::bf16,
+                              .dims = 128,
+                              .clusters = 64,
+                              .rows = 4096,
+                              .block_rows = 4096,
+                              .aligned = true,
+                              .iterates = false,
+                              .one_pass = true};
+  EXPECT_FALSE(choose_tiling(once, kHopper).copies_rows());
+  EXPECT_TRUE(choose_tiling(once, kAda).copies_rows());
+  const auto copies_if = [&]<class T>(T engine::Shape::* field, T value) {
+    engine::Shape shape = once;
+    shape.*field = value;
+    return choose_tiling(shape, kHopper).copies_rows();
+  };
+  EXPECT_TRUE(copies_if(&engine::Shape::one_pass, false));
+  EXPECT_TRUE(copies_if(&engine::Shape::aligned, false));
+  EXPECT_TRUE(copies_if(&engine::Shape::metric, Metric::cosine));
+  EXPECT_TRUE(copies_if(&engine::Shape::search, Switch::on));
+  EXPECT_TRUE(copies_if(&engine::Shape::dims, 264));
+}
+
 }  // namespace
 }  // namespace flashkmeans::gpu

@@ -35,7 +35,8 @@ struct Shape {
   bool iterates = true;  ///< False if each row is assigned only once, and nothing is summed.
   Tuning tuning = {};
   Switch search = Switch::off;
-  int32_t nearest = 0;  ///< If not 0, the model is of one problem and serves only `list_nearest`, with this many.
+  int32_t nearest = 0;    ///< If not 0, the model is of one problem and serves only `list_nearest`, with this many.
+  bool one_pass = false;  ///< Blocks have no weights, and go only through `prepare_and_assign` and `measure`.
 };
 
 /// Device memory that a back end needs, beyond what `Model` and `Block` name.
@@ -116,6 +117,12 @@ class Ops {
   /// Labels the block. With `sums`, a first visit adds every row to its cluster, and a later one moves the rows whose
   /// label changed and adds their number to the change counter.
   virtual void assign(const Model& model, const Block& block, Visit visit, const SumLayout& layout, int64_t* sums) = 0;
+
+  /// `prepare_rows` without a scatter, then a first `assign` without sums. A back end may do both in one read.
+  virtual void prepare_and_assign(const Model& model, const Block& block, SurveyCounters* counters) {
+    prepare_rows(model, block, counters, nullptr);
+    assign(model, block, Visit::first, {}, nullptr);
+  }
 
   /// Adds every row to the cluster of its label.
   virtual void sum_by_label(const Model& model, const Block& block, const SumLayout& layout, int64_t* sums) = 0;

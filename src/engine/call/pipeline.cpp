@@ -9,17 +9,19 @@ namespace {
 
 Shape shape_of(const Pipeline& pipeline, Supply values, int64_t block_rows) {
   const Task& task = pipeline.task;
-  return {.type = task.rows.type(),
-          .dims = task.dims(),
-          .clusters = task.clusters,
-          .problems = task.problems,
-          .metric = task.options->metric,
-          .rows = std::max<int64_t>(task.rows.rows(), 1),
-          .block_rows = static_cast<int32_t>(block_rows),
-          .aligned = travels(values) ? task.rows.row_bytes() % 16 == 0 : is_aligned(task.rows.in_place(0, 0)),
-          .iterates = pipeline.iterates(),
-          .tuning = task.tuning,
-          .search = task.nearest > 0 && !pipeline.iterates() ? Switch::off : task.search};
+  return {
+      .type = task.rows.type(),
+      .dims = task.dims(),
+      .clusters = task.clusters,
+      .problems = task.problems,
+      .metric = task.options->metric,
+      .rows = std::max<int64_t>(task.rows.rows(), 1),
+      .block_rows = static_cast<int32_t>(block_rows),
+      .aligned = travels(values) ? task.rows.row_bytes() % 16 == 0 : is_aligned(task.rows.in_place(0, 0)),
+      .iterates = pipeline.iterates(),
+      .tuning = task.tuning,
+      .search = task.nearest > 0 && !pipeline.iterates() ? Switch::off : task.search,
+      .one_pass = !pipeline.iterates() && !task.minibatch && !task.weighted && task.nearest == 0 && !task.has_prices()};
 }
 
 Demand demand_of(const Pipeline& pipeline, const Sizing& sizing, const Shape& shape) {

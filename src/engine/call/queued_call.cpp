@@ -72,8 +72,11 @@ class QueuedCall::Group {
 
     ops.prepare_centroids(model_, Visit::first);
     for_each_block([&](const Block& block) {
-      if (!model_.shape.iterates) ops.prepare_rows(model_, block, nullptr, nullptr);
-      ops.assign(model_, block, Visit::first, {}, nullptr);
+      if (model_.shape.one_pass) {
+        ops.prepare_and_assign(model_, block, nullptr);
+      } else {
+        ops.assign(model_, block, Visit::first, {}, nullptr);
+      }
       call_.validity_.strike_labels(block, footprint_.state_per_row, spoiled_);
     });
     if (call_.fits()) call_.validity_.strike_centroids(model_, spoiled_);
@@ -173,7 +176,8 @@ Shape QueuedCall::shape_of(int64_t problems) const {
           .aligned = is_aligned(rows_.in_place(0, 0)),
           .iterates = request_.iterations.value_or(0) > 0,
           .tuning = {.skipping = Switch::off},  // Its bounds take the values to be valid.
-          .search = Switch::off};
+          .search = Switch::off,
+          .one_pass = request_.iterations.value_or(0) == 0};
 }
 
 size_t QueuedCall::workspace_bytes() const {

@@ -45,6 +45,8 @@ class DeviceModel {
   [[nodiscard]] const Model& running() const { return model_; }
   /// The model in which none is, if need be with other centroids.
   [[nodiscard]] Model whole(double* centroids = nullptr) const;
+  /// Whether the pass that checks the rows also labels them.
+  [[nodiscard]] bool is_one_pass() const { return model_.shape.one_pass; }
   [[nodiscard]] double* centroids() const { return model_.centroids; }
   [[nodiscard]] const ModelArrays& arrays() const { return arrays_; }
 

@@ -42,7 +42,7 @@ void Labelling::visit(const StoredBlock& block) {
   if (nearest_) nearest_->visit(block);
   if (request_.labeller) {
     request_.labeller(block);
-  } else if (!nearest_ && assigns(block)) {
+  } else if (!nearest_ && !model_.is_one_pass() && assigns(block)) {
     const Model basis = model_.whole(request_.basis);
     const Visit visit = request_.tracked.value_or(Visit::first);
     if (!centroids_prepared_) ops.prepare_centroids(basis, visit);

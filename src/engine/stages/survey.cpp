@@ -138,7 +138,12 @@ void survey_rows(const Executor& exec, const Task& task, RowStore& store, const 
   Stopwatch since_look;
   const auto visit = [&](const StoredBlock& block) {
     if (block.first == 0) begin_model(exec, task, model.whole(), block.rows);
-    exec.ops.prepare_rows(model.whole(), block, records.counters, how.last ? nullptr : records.scatter);
+    if (model.is_one_pass()) {
+      if (block.first == 0) exec.ops.prepare_centroids(model.whole(), Visit::first);
+      exec.ops.prepare_and_assign(model.whole(), block, records.counters);
+    } else {
+      exec.ops.prepare_rows(model.whole(), block, records.counters, how.last ? nullptr : records.scatter);
+    }
     // Blocks come in row order, so the first fault found is the first there is.
     if (!exec.device.queues_work() || since_look.seconds() > 1) {
       if (found_fault(exec.download(records.counters, 1)[0])) throw StoppedEarly{};
