@@ -71,3 +71,9 @@ def test_balanced_codes(x, kind):
     np.testing.assert_array_equal(few, quantizer.encode(x)[:50])
     with pytest.raises(ValueError, match="no beam"):
         flashkmeans.ResidualQuantizer(3, 8, beam=2).train(x, balance=1)
+
+
+def test_late_splits_do_not_leave_a_dense_region_short_of_seats():
+    x = np.random.default_rng(0).lognormal(size=(10000, 8)).astype(np.float32)
+    losses = [flashkmeans.fit(x, 100, method="minibatch", balance=1.05, seed=seed).inertia / len(x) for seed in (0, 1)]
+    assert np.mean(losses) < 15, "the mean alone leaves 37, and limited Lloyd iterations 8.5"

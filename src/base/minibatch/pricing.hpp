@@ -41,6 +41,7 @@ struct AdjustPrices {
   int32_t rows;
   double limit;  ///< For one batch.
   double kept;   ///< Of the earlier batches.
+  double done;   ///< The share of all steps.
 
   template <class Lanes>
   FK_PORTABLE void operator()(int64_t cluster, Lanes lanes) const {
@@ -57,7 +58,10 @@ struct AdjustPrices {
     own.price = lesser(0x1p110, greater(0.0, own.price + rate * crowding * (gap + own.price / 32)));
     own.seats = own.seats * kept + limit;
     // A surplus that is large, and beyond chance, is one that prices have failed to drive off.
-    own.shortage = spread * greater(0.0, stats[cluster].hits - 1.25 * own.seats - 3 * sqrt(own.seats));
+    own.shortage = spread * greater(0.0, stats[cluster].hits - 1.1 * own.seats - 2 * sqrt(own.seats));
+    // In a tight group with a few seats to spare, every centroid looks useless, and losing one is dear. Late in
+    // training there is no time to win it back.
+    own.risk = 2 * greater(0.0, done - 0.4) * spread * greater(0.0, stats[cluster].hits - own.seats / 2);
   }
 };
 

@@ -20,7 +20,8 @@ FK_PORTABLE double split_gain(const Clusters& clusters, int64_t cluster) {
 }
 
 FK_PORTABLE double removal_cost(const Clusters& clusters, int64_t cluster) {
-  return clusters.stats[cluster].removal + seat_gain(clusters, cluster);
+  const double risk = clusters.demands != nullptr ? clusters.demands[cluster].risk : 0;
+  return clusters.stats[cluster].removal + seat_gain(clusters, cluster) + risk;
 }
 
 /// Gives each cluster two keys, so that one sort lists the clusters by rising removal cost and then by falling gain.
@@ -106,7 +107,7 @@ struct ApplySplits {
     if (!lanes.leads()) return;
     clusters.stats[split.moved] = clusters.stats[split.cut] = half;
     if (Demand* demands = clusters.demands)
-      demands[split.moved] = demands[split.cut] = {demands[split.cut].price / 2, demands[split.cut].seats, 0};
+      demands[split.moved] = demands[split.cut] = {demands[split.cut].price / 2, demands[split.cut].seats, 0, 0};
     // From far away, it would drag the centre of its old group off the rows that are coded about it.
     if (const Filing& filing = clusters.filing; filing.centres != nullptr)
       filing.group_of[split.moved] = filing.group_of[split.cut];

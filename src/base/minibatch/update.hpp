@@ -18,6 +18,7 @@ struct Demand {
   double price;
   double seats;     ///< The limit, summed as `hits` are.
   double shortage;  ///< What rows over the limit would lose if they had to go far away.
+  double risk;      ///< What is set aside in case its own rows find no seats nearby when it is removed.
 };
 
 struct Clusters {

@@ -206,10 +206,12 @@ void Trainer::take_step() {
 void Trainer::adjust_prices() {
   const double share = static_cast<double>(task_.most_rows(task_.longest)) / static_cast<double>(task_.longest);
   const double kept = schedule_.kept(position_.steps_done);
+  const double done = static_cast<double>(position_.steps_done) / static_cast<double>(schedule_.steps);
   const Batch& batch = arrays_.batch;
-  ops_.for_each(task_.clusters, 16,
-                minibatch::AdjustPrices{arrays_.stats, arrays_.demands, batch.residuals, batch.codes.terms,
-                                        arrays_.offsets, schedule_.batch_rows, share * schedule_.batch_rows, kept});
+  ops_.for_each(
+      task_.clusters, 16,
+      minibatch::AdjustPrices{arrays_.stats, arrays_.demands, batch.residuals, batch.codes.terms, arrays_.offsets,
+                              schedule_.batch_rows, share * schedule_.batch_rows, kept, done});
 }
 
 std::vector<double> Trainer::prices() const {
