@@ -308,7 +308,7 @@ void launch_tile(const Launch& launch, const FilterArgs& args, const RawRows& ra
   Rings rings = choose_rings(args);
   rings.paired = Tile::kMayPair && pairs_blocks(args, rings, blocks);
   const int shared = rings.tile_stages * Tile::kBytes + rings.row_stages * rings.slot_bytes;
-  cudaFuncSetAttribute(filter_narrow_kernel<Tile>, cudaFuncAttributeMaxDynamicSharedMemorySize, kRingBytes);
+  allow_shared_memory(launch, filter_narrow_kernel<Tile>, kRingBytes);
   launch_dependent(launch, filter_narrow_kernel<Tile>, {blocks, kThreads, shared, rings.paired ? 2U : 1U}, args, rings,
                    raw);
 }

@@ -12,6 +12,15 @@ struct Geometry {
   unsigned cluster_blocks = 1;  ///< More than one needs Hopper.
 };
 
+/// Always the same `bytes` for a kernel. Asking again in every iteration would slow small problems by some percent.
+template <class Kernel>
+void allow_shared_memory(const Launch& launch, Kernel* kernel, int bytes) {
+  const auto* address = reinterpret_cast<const void*>(kernel);
+  if (launch.widened != nullptr && *launch.widened == address) return;
+  const cudaError_t status = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+  if (launch.widened != nullptr && status == cudaSuccess) *launch.widened = address;
+}
+
 /// Launches a kernel so that its start-up hides behind the one before it.
 /// Every thread must call `ptx::take_turn` before it touches global memory or returns.
 template <class... Parameters>

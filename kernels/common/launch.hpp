@@ -11,8 +11,9 @@ namespace flashkmeans::kernels {
 struct Launch {
   cudaStream_t stream = nullptr;
   int multiprocessors = 0;
-  bool starts_early = false;  ///< Whether kernels can wait for the one before them on the GPU.
-  int shared_bytes = 0;       ///< The most that a thread block can have.
+  bool starts_early = false;       ///< Whether kernels can wait for the one before them on the GPU.
+  int shared_bytes = 0;            ///< The most that a thread block can have.
+  const void** widened = nullptr;  ///< The kernel that was last allowed its shared memory, if that is remembered.
 };
 
 /// One problem's consecutive rows, as a thread block's share of the work.

@@ -35,7 +35,8 @@ class CudaDevice final : public engine::Device {
   [[nodiscard]] int compute_capability() const { return compute_capability_; }
   [[nodiscard]] const Card& card() const { return card_; }
   [[nodiscard]] kernels::Launch launch() const {
-    return {stream(engine::Lane::compute), card_.multiprocessors, card_.hopper && !captures_, card_.shared_bytes};
+    return {stream(engine::Lane::compute), card_.multiprocessors, card_.hopper && !captures_, card_.shared_bytes,
+            &widened_kernel_};
   }
   void forgo_tensor_cores() { card_.tensor_cores = false; }
   /// In place of `enter` and `leave`: all lanes are the caller's stream, and nothing waits.
@@ -82,6 +83,7 @@ class CudaDevice final : public engine::Device {
   std::array<Owned<cudaStream_t, &cudaStreamDestroy>, 3> streams_;
   std::array<bool, 3> used_ = {};  ///< The lanes that this call has given work.
   std::optional<cudaStream_t> borrowed_;
+  mutable const void* widened_kernel_ = nullptr;
   bool captures_ = false;  ///< The borrowed stream goes into a graph, whose kernels start one after the other.
   Event entry_;
   std::mutex events_mutex_;
