@@ -115,7 +115,7 @@ TEST(Probe, EachGpuIsJudgedOnceAndAFailureIsNotedOnce) {
 
 TEST(Probe, ACardThatFailedGetsNoKernelWithTensorCores) {
   for (const Kernel kernel : {Kernel::automatic, Kernel::wgmma, Kernel::mma, Kernel::mma_k8}) {
-    for (const int32_t size : {8, 1000}) {
+    for (const int32_t size : {16, 1000}) {
       const engine::Shape shape = {
           .dims = size, .clusters = size, .rows = 1 << 30, .tuning = {.kernel = kernel}, .search = Switch::on};
       const Tiling tiling = choose_tiling(shape, {.hopper = true, .multiprocessors = 132, .tensor_cores = false});
