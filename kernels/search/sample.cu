@@ -12,19 +12,27 @@ constexpr int kThreads = 768;
 template <class Access>
 __global__ __launch_bounds__(kThreads, 1) void sample_kernel(const __grid_constant__ SampleArgs args) {
   __shared__ float squares[SampleArgs::kMostCentroids];
+  __shared__ float differences[SampleArgs::kMostCentroids];
+  __shared__ float mean_difference;
   __shared__ RowSample total;
   ptx::take_turn();
   const auto thread = static_cast<int>(threadIdx.x);
   const int count = args.sampled_centroids;
-  const auto row = static_cast<int32_t>((2 * int64_t{blockIdx.x} + 1) * args.rows.rows / (2 * SampleArgs::kRows));
+  const auto sampled_row = [&](int64_t index) {
+    return static_cast<int32_t>((2 * (index % SampleArgs::kRows) + 1) * args.rows.rows / (2 * SampleArgs::kRows));
+  };
+  const int32_t row = sampled_row(blockIdx.x);
   const auto centroid = [&](int i) { return args.centroids + int64_t{i} * (args.clusters / count) * args.rows.dims; };
   const double scale = *args.scale;
-  if (thread == 0) total = {INFINITY, 0, 0, 0, 0, scale};
+  if (thread == 0) total = {INFINITY, 0, 0, 0, 0, 0, scale};
+  if (thread == 0) mean_difference = 0;
   const LaneGroup lanes(args.rows.dims);
-  for (int base = 0; base < count; base += kThreads / lanes.width) {
-    const int own = base + thread / lanes.width;
-    const double square = lanes.distance<Access>(args.rows, 0, row, centroid(lesser(own, count - 1)));
-    if (lanes.lane == 0 && own < count) squares[own] = static_cast<float>(square * scale * scale);
+  for (int base = 0; base < 2 * count; base += kThreads / lanes.width) {
+    const int pair = base + thread / lanes.width;
+    const int own = lesser(pair / 2, count - 1);
+    const double square = lanes.distance<Access>(args.rows, 0, sampled_row(blockIdx.x + pair % 2), centroid(own));
+    if (lanes.lane == 0 && pair < 2 * count)
+      (pair % 2 == 0 ? squares : differences)[own] = static_cast<float>(square * scale * scale);
   }
   __syncthreads();
 
@@ -40,11 +48,15 @@ __global__ __launch_bounds__(kThreads, 1) void sample_kernel(const __grid_consta
   nearest = -warp_max(-nearest);
   if (thread % kWarp == 0) atomicMin(reinterpret_cast<int*>(&total.nearest), nearest);
   add(total.mean, [&](int i) { return squares[i] / static_cast<float>(count); });
+  add(mean_difference, [&](int i) { return (differences[i] -= squares[i]) / static_cast<float>(count); });
   add(total.centroids_hash, [&](int i) { return mix_bits(bits_as<uint64_t>(centroid(i)[i % args.rows.dims]) + i); });
   __syncthreads();
   const float threshold = 2 * RowBound(*args.terms, args.states.norms(row).unpack()).threshold(total.nearest / 2);
   add(total.variance,
       [&](int i) { return (squares[i] - total.mean) * (squares[i] - total.mean) / static_cast<float>(count); });
+  add(total.own_variance, [&](int i) {
+    return (differences[i] - mean_difference) * (differences[i] - mean_difference) / static_cast<float>(2 * count);
+  });
   add(total.crowd, [&](int i) { return squares[i] > total.nearest && squares[i] <= threshold ? 1 : 0; });
   __syncthreads();
   if (thread == 0) args.out[blockIdx.x] = total;

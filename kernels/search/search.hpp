@@ -157,7 +157,9 @@ struct RowSample {
   float nearest;   ///< The least squared distance that is not 0.
   float mean;      ///< Of the squared distances.
   float variance;  ///< Likewise.
-  int32_t crowd;   ///< Farther centroids that the filter could not rule out.
+  /// Without what the next sampled row shares of it, which comes from the centroids' own lengths.
+  float own_variance;
+  int32_t crowd;  ///< Farther centroids that the filter could not rule out.
   unsigned long long centroids_hash;
   double scale;
 };

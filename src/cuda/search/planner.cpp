@@ -127,7 +127,10 @@ SearchPlanner::Outlook::Outlook(const SearchSteps& steps) {
   const double contrast = median_of(samples, [](const auto& row) { return row.nearest / row.mean; });
   const double apparent_dims =
       median_of(samples, [](const auto& row) { return 2 * row.mean / row.variance * row.mean; });
-  has_structure = contrast < 0.3 || apparent_dims < 0.95 * shape.dims;
+  // The means of small clusters of noise differ much in length, which is no structure. Noise gives 2 D or more here.
+  const double own_dims =
+      median_of(samples, [](const auto& row) { return 2 * row.mean / row.own_variance * row.mean; });
+  has_structure = contrast < 0.3 || own_dims < 1.3 * shape.dims;
   // Among very many centroids the nearest is much nearer than among those looked at.
   needed_depth = contrast < 0.15 ? 0 : 1.3 * apparent_dims * std::min(1.0, std::sqrt(65536.0 / shape.clusters));
 }
