@@ -58,10 +58,10 @@ struct AdjustPrices {
     own.price = lesser(0x1p110, greater(0.0, own.price + rate * crowding * (gap + own.price / 32)));
     own.seats = own.seats * kept + limit;
     // A surplus that is large, and beyond chance, is one that prices have failed to drive off.
-    own.shortage = spread * greater(0.0, stats[cluster].hits - 1.1 * own.seats - 2 * sqrt(own.seats));
-    // In a tight group with a few seats to spare, every centroid looks useless, and losing one is dear. Late in
-    // training there is no time to win it back.
-    own.risk = 2 * greater(0.0, done - 0.4) * spread * greater(0.0, stats[cluster].hits - own.seats / 2);
+    own.shortage = spread * greater(0.0, stats[cluster].hits - 1.25 * own.seats - sqrt(own.seats) / 2);
+    // In a tight group with a few seats to spare, every centroid looks useless, and losing one is dear. The later in
+    // training, the less time there is to win it back.
+    own.risk = 2 * done * spread * greater(0.0, stats[cluster].hits - own.seats / 2);
   }
 };
 

@@ -15,7 +15,8 @@ using minibatch::Quad;
 
 constexpr int32_t kPilotRows = 31;
 constexpr double kCheapShare = 0.5;
-constexpr double kOpeningShare = 0.9;  // An auction only raises prices.
+constexpr double kCheapShareUnderALimit = 0.15;  // A centroid that moves takes its seats along.
+constexpr double kOpeningShare = 0.9;            // An auction only raises prices.
 
 RowBlock counted(int64_t rows) { return dense_block(nullptr, DType::f32, 1, rows); }
 
@@ -227,9 +228,9 @@ void Trainer::revive() {
   ops_.for_each(task_.clusters, 1, minibatch::RankClusters{clusters(), arrays_.keys});
   exec_.ops.group(counted(2 * int64_t{task_.clusters}), minibatch::RankClusters::kKeys, arrays_.keys, arrays_.order,
                   arrays_.offsets, arrays_.scratch);
-  ops_.for_each(
-      most_splits(task_), 1,
-      minibatch::PlanSplits{clusters(), arrays_.order, ceil_div(task_.clusters, 16), kCheapShare, arrays_.splits});
+  ops_.for_each(most_splits(task_), 1,
+                minibatch::PlanSplits{clusters(), arrays_.order, ceil_div(task_.clusters, 16),
+                                      task_.is_limited() ? kCheapShareUnderALimit : kCheapShare, arrays_.splits});
   ops_.for_each(most_splits(task_), quads_, minibatch::ApplySplits{clusters(), arrays_.splits});
 }
 
