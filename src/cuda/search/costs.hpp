@@ -38,7 +38,9 @@ class SearchCosts {
  public:
   /// `crowd` is how many centroids the filter leaves each row to measure.
   SearchCosts(const engine::Shape& shape, const Tiling& tiling, const Card& card, double crowd)
-      : skips_(tiling.most_movers > 0),
+      : worthwhile_share_(tiling.most_movers == 0                      ? 0.85
+                          : shape.rows >= int64_t{32} * shape.clusters ? 0.45
+                                                                       : 0.3),
         clusters_(shape.clusters),
         row_bytes_(shape.dims * size_of(shape.type)),
         products_per_clock_(tiling.format.for_wgmma ? 1550 : 800),
@@ -48,8 +50,9 @@ class SearchCosts {
         measuring_(crowd * (8 + 0.7 * shape.dims)) {}
 
   [[nodiscard]] double filter() const { return scoring_ + measuring_; }
-  /// The most that a search may take. The filter leaves better bounds, with which skipping soon halves its time.
-  [[nodiscard]] double worthwhile() const { return (skips_ ? 0.45 : 0.85) * filter(); }
+  /// The most that a search may take. The filter leaves better bounds, with which skipping soon halves its time,
+  /// and sooner where clusters are small.
+  [[nodiscard]] double worthwhile() const { return worthwhile_share_ * filter(); }
   [[nodiscard]] bool is_crowded() const { return measuring_ > scoring_; }
   /// As a share of scoring every centroid.
   [[nodiscard]] double share(double clocks) const { return clocks / scoring_; }
@@ -67,7 +70,7 @@ class SearchCosts {
   }
 
  private:
-  bool skips_;
+  double worthwhile_share_;
   double clusters_;
   double row_bytes_;
   double products_per_clock_;
