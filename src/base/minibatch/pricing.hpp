@@ -54,7 +54,7 @@ struct AdjustPrices {
     if (!lanes.leads()) return;
     Demand& own = demands[cluster];
     const double crowding = static_cast<double>(offsets[cluster + 1] - offsets[cluster]) / limit - 1;
-    const double rate = (1 - kept) / 2 + 0.02;
+    const double rate = 3 * ((1 - kept) / 2 + 0.02);
     own.price = lesser(0x1p110, greater(0.0, own.price + rate * crowding * (gap + own.price / 32)));
     own.seats = own.seats * kept + limit;
     // A surplus that is large, and beyond chance, is one that prices have failed to drive off.
