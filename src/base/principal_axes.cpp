@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/distance.hpp"
+#include "base/parallel_for.hpp"
 #include "base/random.hpp"
 
 namespace flashkmeans {
@@ -17,10 +18,7 @@ constexpr int kStrip = 32;
 /// Runs `body(index)` on as many threads as `cost` multiply-adds for each are worth.
 template <class Body>
 void for_each_index(ThreadPool& threads, int64_t count, int64_t cost, const Body& body) {
-  const int64_t grain = ceil_div(int64_t{1} << 20, cost);
-  threads.run(ceil_div(count, grain), [&](int64_t task, int /*worker*/) {
-    for (int64_t index = task * grain; index < std::min(count, (task + 1) * grain); ++index) body(index);
-  });
+  parallel_for(threads, count, ceil_div(int64_t{1} << 20, cost), body);
 }
 
 /// Multiplies `steps` values, `stride` apart, by a matrix that is `width` wide.
@@ -183,6 +181,8 @@ std::vector<float> PrincipalAxes::evened(ThreadPool& threads, int count) const {
   });
   return shortened_halves(threads, turned, dims);
 }
+
+int PrincipalAxes::stride_for(int count) { return round_up(count, kStrip); }
 
 size_t PrincipalAxes::heap_bytes(int64_t points, int dims, int count) {
   points = std::min(points, useful_points(count));

@@ -23,7 +23,7 @@ struct PrincipalAxes {
 
   /// The first `count` axes, turned among themselves so that the points vary about equally along each. Like `values`.
   [[nodiscard]] std::vector<float> evened(ThreadPool& threads, int count) const;
-  static int stride_for(int count) { return (count + 31) / 32 * 32; }
+  static int stride_for(int count);
 
   std::vector<double> centre;
   /// From the centre to the farthest point, if that is not so far that the others would have no digits left.

@@ -5,19 +5,13 @@
 #include <numeric>
 
 #include "base/greedy_seeding.hpp"
+#include "base/parallel_for.hpp"
 
 namespace flashkmeans::engine {
 namespace {
 
 constexpr int64_t kGroup = 64;
 constexpr int64_t kGrain = 8192;
-
-template <class Body>
-void in_parallel(ThreadPool& threads, int64_t count, int64_t grain, const Body& body) {
-  threads.run(ceil_div(count, grain), [&](int64_t task, int /*worker*/) {
-    for (int64_t i = task * grain, end = std::min(count, i + grain); i < end; ++i) body(i);
-  });
-}
 
 /// At least the exact quotient.
 float ceiling_for(double mass, double weight) {
@@ -75,7 +69,7 @@ void Masses::list_rows_with_mass() {
 
 void Masses::lower(const RowResults& piece) {
   const bool first_centres = full_lists_ == 1 && list_.rows == nullptr;
-  in_parallel(threads_, piece.count, kGrain, [&](int64_t i) {
+  parallel_for(threads_, piece.count, kGrain, [&](int64_t i) {
     const int64_t row = list_.rows != nullptr ? list_.rows[piece.first + i] : piece.first + i;
     const double mass = weights_[row] * piece.distances[i];
     masses_[row] = first_centres ? mass : std::min(mass, masses_[row]);
@@ -114,7 +108,7 @@ void Masses::keep_trials(const std::vector<uint8_t>& is_kept) {
 }
 
 std::vector<int32_t> Masses::draw(int32_t count, RandomStream random) {
-  in_parallel(threads_, std::ssize(groups_), kGrain / kGroup, [&](int64_t group) {
+  parallel_for(threads_, std::ssize(groups_), kGrain / kGroup, [&](int64_t group) {
     const double* masses = masses_.data() + group * kGroup;
     groups_[group] = std::accumulate(masses, masses + size_of_group(group), 0.0);
   });
@@ -122,7 +116,7 @@ std::vector<int32_t> Masses::draw(int32_t count, RandomStream random) {
   const double total = groups_.back();
   std::vector<int32_t> picks(total > 0 ? count : 0);
   const auto last = std::lower_bound(groups_.begin(), groups_.end(), total);
-  in_parallel(threads_, std::ssize(picks), kGrain / 16, [&](int64_t share) {
+  parallel_for(threads_, std::ssize(picks), kGrain / 16, [&](int64_t share) {
     double target = (static_cast<double>(share) + random.uniform(share)) / count * total;
     const int64_t group = std::upper_bound(groups_.begin(), last, target) - groups_.begin();
     target -= group > 0 ? groups_[group - 1] : 0;
