@@ -60,17 +60,20 @@ __device__ __forceinline__ void keep_least(int (&keys)[3], int key) {
   keys[0] = min(keys[0], key);
 }
 
+template <int kCount>
+__device__ __forceinline__ void reset_minima(int (&columns)[2][kCount], int (&keys)[2][3]) {
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+#pragma unroll
+    for (int& column : columns[r]) column = INT_MAX;
+#pragma unroll
+    for (int& key : keys[r]) key = INT_MAX;
+  }
+}
+
 class ScoreGrid {
  public:
-  __device__ __forceinline__ ScoreGrid() {
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-#pragma unroll
-      for (int& column : columns_[r]) column = INT_MAX;
-#pragma unroll
-      for (int& key : keys_[r]) key = INT_MAX;
-    }
-  }
+  __device__ __forceinline__ ScoreGrid() { reset_minima(columns_, keys_); }
 
   template <int kCount>
   __device__ __forceinline__ void add(const float (&scores)[kCount], int first_group, int group_mask) {

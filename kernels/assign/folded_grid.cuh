@@ -7,15 +7,7 @@ namespace flashkmeans::kernels {
 
 class FoldedGrid {
  public:
-  __device__ __forceinline__ FoldedGrid() {
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-#pragma unroll
-      for (int& column : columns_[r]) column = INT_MAX;
-#pragma unroll
-      for (int& key : keys_[r]) key = INT_MAX;
-    }
-  }
+  __device__ __forceinline__ FoldedGrid() { reset_minima(columns_, keys_); }
 
   /// `half` counts through the halves of all groups.
   __device__ __forceinline__ void add(const float (&scores)[kGroupScores / 2], int half, int group_mask) {

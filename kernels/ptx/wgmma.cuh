@@ -80,38 +80,35 @@ __device__ __forceinline__ void pin(float (&d)[kCount]) {
   for (float& value : d) asm volatile("" : "+f"(value)::"memory");
 }
 
-/// Starts to add `kSteps` steps of the product to `d`, or to replace it. A tile may have more `centroids` than `d`
-/// takes.
-template <bool kAdds = true, int kCount, int kSteps>
+template <int kCount>
+__device__ __forceinline__ void pin(int32_t (&d)[kCount]) {
+#pragma unroll
+  for (int32_t& value : d) asm volatile("" : "+r"(value)::"memory");
+}
+
+/// Starts to add `kSteps` steps of the product to `d`. A tile may have more `centroids` than `d` takes.
+template <int kCount, int kSteps>
 __device__ __forceinline__ void start_product(float (&d)[kCount], const uint4 (&a)[kSteps], uint32_t tile,
                                               int centroids = 2 * kCount) {
   const uint64_t descriptor = tile_descriptor(tile, centroids);
   pin(d);
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-  if constexpr (!kAdds) wgmma<false>(d, a[0], descriptor);
 #pragma unroll
-  for (int step = kAdds ? 0 : 1; step < kSteps; ++step)
-    wgmma(d, a[step], descriptor + static_cast<uint64_t>(step * 2 * centroids));
+  for (int step = 0; step < kSteps; ++step) wgmma(d, a[step], descriptor + static_cast<uint64_t>(step * 2 * centroids));
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-template <int kCount>
-__device__ __forceinline__ void wait_for_product(float (&d)[kCount]) {
+template <class Score, int kCount>
+__device__ __forceinline__ void wait_for_product(Score (&d)[kCount]) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
   pin(d);
 }
 
-template <bool kAdds = true, int kCount, int kSteps>
+template <int kCount, int kSteps>
 __device__ __forceinline__ void multiply_tile(float (&d)[kCount], const uint4 (&a)[kSteps], uint32_t tile,
                                               int centroids = 2 * kCount) {
-  start_product<kAdds>(d, a, tile, centroids);
+  start_product(d, a, tile, centroids);
   wait_for_product(d);
-}
-
-template <int kCount>
-__device__ __forceinline__ void pin(int32_t (&d)[kCount]) {
-#pragma unroll
-  for (int32_t& value : d) asm volatile("" : "+r"(value)::"memory");
 }
 
 /// An unswizzled tile, made of 8 centroids x 16 bytes. The strides between those count 16 bytes.
@@ -121,7 +118,7 @@ struct SharedTile {
   int next_eight;
 };
 
-/// The same with any such tile.
+/// Adds the product with any such tile to `d`, or replaces it, and waits for that.
 template <bool kAdds, class Score, int kCount, int kSteps>
 __device__ __forceinline__ void multiply_tile(Score (&d)[kCount], const uint4 (&a)[kSteps], const SharedTile& tile) {
   const auto descriptor = [&](int step) {
@@ -133,8 +130,8 @@ __device__ __forceinline__ void multiply_tile(Score (&d)[kCount], const uint4 (&
   wgmma<kAdds>(d, a[0], descriptor(0));
 #pragma unroll
   for (int step = 1; step < kSteps; ++step) wgmma(d, a[step], descriptor(step));
-  asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory");
-  pin(d);
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+  wait_for_product(d);
 }
 
 }  // namespace flashkmeans::kernels::ptx
