@@ -12,6 +12,7 @@ flashkmeans_part(kernels
   search/centres.cu search/decide.cu search/pack.cu search/pairs.cu search/project.cu
   search/project_points.cu search/sample.cu search/sweep.cu
   seed/greedy.cu
+  sketch/axes.cu sketch/centroids.cu sketch/rows.cu
   tree/build.cu tree/walk.cu
   update/finalize.cu update/sort_changes.cu update/sort_rows.cu update/sums.cu)
 target_include_directories(flashkmeans_kernels PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

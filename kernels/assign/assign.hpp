@@ -53,6 +53,16 @@ struct Allowances {
   float* slopes = nullptr;        ///< For each problem.
 };
 
+/// For a filter whose rows and centroids are sketches. It takes no splits.
+struct Sketched {
+  static constexpr int kMostCandidates = 32;
+
+  const float* remainders = nullptr;  ///< Of the centroids. Null if the filter's rows are not sketches.
+  RowStates states;                   ///< Of the rows themselves.
+  SkipPlan* left = nullptr;           ///< Lists the rows that have more candidates than that.
+  int32_t* left_rows = nullptr;
+};
+
 struct FilterArgs {
   RowBlock rows;  ///< fp16, 16-byte aligned, `dims` a multiple of 8.
   RowStates states;
@@ -68,8 +78,9 @@ struct FilterArgs {
   const SkipPlan* skip = nullptr;
   const int32_t* list = nullptr;
   FilterOutput out;
-  Allowances allowances;  ///< Only for the wide filters.
-  int32_t clusters = 0;   ///< The places after these in a problem's tiles are padding.
+  Allowances allowances;   ///< Only for the wide filters.
+  int32_t clusters = 0;    ///< The places after these in a problem's tiles are padding.
+  Sketched sketched = {};  ///< Only for the narrow filters.
 };
 
 constexpr int kNarrowRows = 192;

@@ -9,6 +9,7 @@
 
 #include "assign/assign.hpp"
 #include "common/lane_group.cuh"
+#include "sketch/bound.hpp"
 
 namespace flashkmeans::kernels {
 
@@ -51,7 +52,7 @@ struct OwnRow {
 };
 
 /// What a filter writes. A branch between these would change the registers of its main loop, and slow that by 5%.
-enum class Ending { picks, graded_picks, grids };
+enum class Ending { picks, graded_picks, sketched_picks, grids };
 
 /// `keys` are the three least so far, ascending.
 __device__ __forceinline__ void keep_least(int (&keys)[3], int key) {
@@ -119,6 +120,8 @@ class ScoreGrid {
   __device__ __forceinline__ void end(const FilterArgs& args, int32_t problem, int32_t split, OwnRow own) const {
     if constexpr (kEnding == Ending::grids) {
       write_out(args, split, own.index);
+    } else if constexpr (kEnding == Ending::sketched_picks) {
+      publish_sketched(args, own);
     } else {
       publish<kEnding == Ending::graded_picks>(args, problem, split, own);
     }
@@ -126,6 +129,18 @@ class ScoreGrid {
 
  private:
   friend class FoldedGrid;
+
+  /// What one thread has seen of one row. Scores are bits of floats, rounded down.
+  struct ThreadFindings {
+    uint32_t columns;  // Those with a candidate.
+    int limit;         // Groups with a candidate have keys up to this.
+    int vote;          // The number of candidates in the top byte, above one of them.
+    int leader;        // The centroid with the least score, or one that is as good but for rounding.
+    int floor;         // The least score,
+    int second;        // and the least but for the leader's.
+
+    [[nodiscard]] __device__ int losers_floor() const { return columns != 0 ? second : floor; }
+  };
 
   template <bool kGraded>
   __device__ __forceinline__ void publish(const FilterArgs& args, int32_t problem, int32_t split, OwnRow own) const {
@@ -170,29 +185,60 @@ class ScoreGrid {
     }
 
     const int32_t own_slot = !sure && own.index >= 0 && args.out.candidates != nullptr ? slot : -1;
-    if (!__any_sync(kWholeWarp, own_slot >= 0)) return;
+    if (__any_sync(kWholeWarp, own_slot >= 0)) write_candidates(args, found, own_slot);
+  }
+
+  __device__ __forceinline__ void publish_sketched(const FilterArgs& args, OwnRow own) const {
+    const Sketched& sketched = args.sketched;
+    const bool odd = threadIdx.x % 2 != 0;
+    const int group_mask = args.group_mask;
+    const RowBound rounding(*args.terms, own.norms.unpack());
+    const SketchBound bound(rounding, own.norms);
+    const int best_key = max(0, for_own_row(keys_[0][0], keys_[1][0], least));
+    const int winner = winner_of_own_row(group_mask);
+    const float upper =
+        bound.upper(__int_as_float(best_key | group_mask), winner >= 0 ? sketched.remainders[winner] : INFINITY);
+    const float own_threshold = rounding.score_beyond(upper);
+    const float other_threshold = __shfl_xor_sync(kWholeWarp, own_threshold, 1);
+    const bool has_bounds = sketched.states.has_bounds();
+
+    const ThreadFindings found[2] = {findings_of(0, odd ? other_threshold : own_threshold, group_mask, has_bounds),
+                                     findings_of(1, odd ? own_threshold : other_threshold, group_mask, has_bounds)};
+    const int vote = for_own_row(found[0].vote, found[1].vote, sum);
+    const bool sure = vote >> 24 == 1;
+    const bool writes = threadIdx.x % 4 < 2 && own.index >= 0;
+    if (writes) args.out.picks[own.index] = sure ? vote & 0xffffff : kUnsure;
+    if (has_bounds) {
+      const float second = __int_as_float(for_own_row(found[0].losers_floor(), found[1].losers_floor(), least));
+      const float rest = sure ? bound.lower(second) : 0;
+      // The row may still name a runner-up from an earlier pass.
+      if (writes) sketched.states.whole(own.index).bounds = PackedBounds::pack({upper, rest, rest});
+    }
+
+    const auto candidates_of = [&](int r) {
+      const int groups = keys_[r][2] <= found[r].limit ? kMostSplitCentroids : keys_[r][1] <= found[r].limit ? 2 : 1;
+      return __popc(found[r].columns) * groups;
+    };
+    const bool is_left = for_own_row(candidates_of(0), candidates_of(1), sum) > Sketched::kMostCandidates;
+    if (writes && is_left) sketched.left_rows[atomicAdd(&sketched.left->listed, 1)] = own.index;
+    write_candidates(args, found, sure ? -1 : own.index);
+  }
+
+  /// `own_slot` is negative if the lane's row has none to write.
+  __device__ __forceinline__ void write_candidates(const FilterArgs& args, const ThreadFindings (&found)[2],
+                                                   int32_t own_slot) const {
+    const int thread = static_cast<int>(threadIdx.x % 4);
+    const bool odd = thread % 2 != 0;
     const int32_t other_slot = __shfl_xor_sync(kWholeWarp, own_slot, 1);
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const int32_t unsure_slot = odd == (r == 1) ? own_slot : other_slot;
-      const uint32_t a = keys_[r][0] & group_mask;
-      const uint32_t b = keys_[r][1] <= found[r].limit ? keys_[r][1] & group_mask : a;
+      const uint32_t a = keys_[r][0] & args.group_mask;
+      const uint32_t b = keys_[r][1] <= found[r].limit ? keys_[r][1] & args.group_mask : a;
       const uint32_t groups = keys_[r][2] <= found[r].limit ? 1 : min(a, b) | max(a, b) << 8;
       if (unsure_slot >= 0) args.out.candidates[int64_t{unsure_slot} * 4 + thread] = found[r].columns | groups << 16;
     }
   }
-
-  /// What one thread has seen of one row. Scores are bits of floats, rounded down.
-  struct ThreadFindings {
-    uint32_t columns;  // Those with a candidate.
-    int limit;         // Groups with a candidate have keys up to this.
-    int vote;          // The number of candidates in the top byte, above one of them.
-    int leader;        // The centroid with the least score, or one that is as good but for rounding.
-    int floor;         // The least score,
-    int second;        // and the least but for the leader's.
-
-    [[nodiscard]] __device__ int losers_floor() const { return columns != 0 ? second : floor; }
-  };
 
   /// Of a row that has only one candidate. The runner-up is the best centroid of the three threads without it.
   struct Losers {

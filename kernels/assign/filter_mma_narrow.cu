@@ -194,11 +194,12 @@ void launch_tile(const Launch& launch, const FilterArgs& args, bool half_steps) 
 
 void filter_mma_narrow(const Launch& launch, const FilterArgs& args, bool half_steps) {
   const int chunks = args.format.depth / kChunkDepth;
-  auto* launcher = args.out.grids.columns != nullptr ? launch_tile<Tile<1, 4>, Ending::grids>
-                   : chunks <= 2                     ? launch_tile<Tile<1, 2>>
-                   : chunks <= 4                     ? launch_tile<Tile<1, 4>>
-                   : chunks <= 8                     ? launch_tile<Tile<5, 8>>
-                                                     : launch_tile<Tile<9, 12>>;
+  auto* launcher = args.out.grids.columns != nullptr     ? launch_tile<Tile<1, 4>, Ending::grids>
+                   : args.sketched.remainders != nullptr ? launch_tile<Tile<1, 4>, Ending::sketched_picks>
+                   : chunks <= 2                         ? launch_tile<Tile<1, 2>>
+                   : chunks <= 4                         ? launch_tile<Tile<1, 4>>
+                   : chunks <= 8                         ? launch_tile<Tile<5, 8>>
+                                                         : launch_tile<Tile<9, 12>>;
   launcher(launch, args, half_steps);
 }
 

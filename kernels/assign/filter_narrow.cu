@@ -336,6 +336,8 @@ bool has_hopper_kernels() {
 }
 
 void filter_narrow(const Launch& launch, const FilterArgs& args) {
+  if (args.sketched.remainders != nullptr)
+    return launch_tile<Tile<128, kSketchColumns, Ending::sketched_picks>>(launch, args);
   (args.format.centroids == 64 ? launch_depth<64> : launch_depth<128>)(launch, args, nullptr);
 }
 

@@ -109,27 +109,24 @@ class ModelSteps {
   /// `counters` are for a filter that reads raw rows.
   void label(const Block& block, Visit visit, const kernels::Moves& moves, SurveyCounters* counters = nullptr) const {
     const TraceRange range("assign");
-    kernels::FilterArgs args =
-        filter_args(block, space_.tiles, tiling_.problem_tiles, choose_split_tiles(shape_, tiling_, card_, block.rows));
+    kernels::FilterArgs args = picking(block, choose_split_tiles(shape_, tiling_, card_, block.rows));
     if (int64_t{args.splits} * block.rows.rows > INT32_MAX || int64_t{shape_.problems} * shape_.clusters >= INT32_MAX) {
       throw Error(ErrorCode::invalid_argument, "the batch has too many rows or clusters for one call; divide it");
     }
-    args.out = space_.filtered;
-    if (args.splits == 1) args.out.scores = nullptr;
     const SearchSteps search(device_, model_, tiling_, space_, block, args.states);
-    const SearchLayout* layout = tiling_.search_depth > 0 ? planner_.prepare(search) : nullptr;
+    const SketchSteps sketches(device_, model_, tiling_, space_, picking(block, tiling_.problem_tiles),
+                               [this](const kernels::FilterArgs& rows) { filter_with_allowances(rows); });
+    const bool searches = tiling_.search_depth > 0 && planner_.prepare(search, sketches);
     if (visit == Visit::again && tiling_.most_movers > 0) {
-      screen(block, layout != nullptr);
+      screen(block, searches);
       args.skip = space_.skip_plan;
       args.list = space_.list;
     }
-    if (layout != nullptr) search.run(*layout, args);
-    args.allowances = space_.allowances;
-    if (args.allowances.sizes != nullptr) kernels::set_allowances(launch_, args, shape_.clusters, space_.tiles);
+    if (searches) planner_.run(search, sketches, visit, args);
     if (tiling_.reads_raw) {
       kernels::filter_narrow_raw(launch_, args, {space_.frames.float_centres, space_.frames.scales, counters});
     } else {
-      filter(args);
+      filter_with_allowances(args);
     }
     kernels::Launch settling = launch_;
     settling.starts_early &= settles_early(tiling_, block.rows);
@@ -220,6 +217,15 @@ class ModelSteps {
             shape_.clusters};
   }
 
+  /// Against all centroids, for labels.
+  [[nodiscard]] kernels::FilterArgs picking(const Block& block, int32_t split_tiles) const {
+    kernels::FilterArgs args = filter_args(block, space_.tiles, tiling_.problem_tiles, split_tiles);
+    args.allowances = space_.allowances;
+    args.out = space_.filtered;
+    if (args.splits == 1) args.out.scores = nullptr;
+    return args;
+  }
+
   void filter(const kernels::FilterArgs& args) const {
     const bool half_steps = shape_.tuning.kernel == Kernel::mma_k8;
     switch (tiling_.filter) {
@@ -230,6 +236,11 @@ class ModelSteps {
       case Filter::mma_wide: return kernels::filter_mma_wide(launch_, args, half_steps);
       case Filter::plain: return kernels::filter_plain(launch_, args);
     }
+  }
+
+  void filter_with_allowances(const kernels::FilterArgs& args) const {
+    if (args.allowances.sizes != nullptr) kernels::set_allowances(launch_, args, shape_.clusters, space_.tiles);
+    filter(args);
   }
 
   /// Lists the rows that need a full scan, if the device finds that skipping pays.

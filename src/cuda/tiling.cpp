@@ -129,6 +129,7 @@ Tiling choose_tiling(const engine::Shape& shape, const Card& card) {
   }
   tiling.finds_twins = shape.nearest == 0 && (work >= kLargeWork || tiling.most_movers > 0);
   tiling.search_depth = search_depth(shape, tiling.filter);
+  tiling.may_sketch = tiling.search_depth > 0 && tiling.least_splits == 1 && shape.dims > kernels::kNarrowDepth;
   tiling.finalize_packs = !tiling.finds_twins && !tiling.has_allowances;
   // Where there are few rows or dimensions, a second round costs more than the halved reading saves.
   tiling.settles_in_float =

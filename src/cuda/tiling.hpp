@@ -15,6 +15,8 @@ struct Card {
 
 /// Error of one 16-deep step of `wgmma` in units of 2^-23; docs/bound.md has the model that this comes from.
 constexpr float kHopperUnits = 6;
+/// More, where four threads sum a row's square.
+constexpr float kUnitsForTheSquare = 2;
 
 enum class Filter { few, narrow, wide, mma_narrow, mma_wide, plain };
 
@@ -35,6 +37,7 @@ struct Tiling {
   bool pairs_changes = false;  ///< As in `ChangeKeys`.
   int32_t most_movers = 0;     ///< 0 if rows are never skipped.
   int32_t search_depth = 0;    ///< The most columns of the search's projection; 0 if there is never a search.
+  bool may_sketch = false;
 
   [[nodiscard]] bool copies_rows() const { return !in_place && !reads_raw; }
 };

@@ -50,9 +50,11 @@ Workspace::Workspace(const engine::Shape& shape, const Tiling& tiling, void* mem
     filtered.masks_groups = tiling.filter == Filter::few;
     filtered.scores = arena.take<float2>(tiling.least_splits > 1 ? slots : lesser(slots, kSlotsToFillTheCard));
   }
+  Arena in_its_place = arena;
   if (tiling.search_depth > 0) search = {shape, tiling, arena};
+  if (tiling.may_sketch) sketches = {shape, tiling, in_its_place};
   if (tiling.has_tree) tree = {shape, arena};
-  bytes = arena.used();
+  bytes = greater(arena.used(), in_its_place.used());
 }
 
 }  // namespace flashkmeans::gpu

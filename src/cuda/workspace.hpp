@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cuda/search/arrays.hpp"
+#include "cuda/search/sketches.hpp"
 #include "cuda/tree.hpp"
 #include "prepare/prepare.hpp"
 #include "update/update.hpp"
@@ -37,6 +38,7 @@ struct Workspace {
   void* sort_scratch = nullptr;
 
   SearchArrays search;
+  SketchArrays sketches;
   TreeArrays tree;
 
   size_t bytes = 0;

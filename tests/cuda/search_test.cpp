@@ -69,6 +69,8 @@ TEST_P(SearchOnGpu, ChangesNoBit) {
 INSTANTIATE_TEST_SUITE_P(Shapes, SearchOnGpu,
                          testing::Values(SearchShape{"bytes", DType::u8, 200'001, 128, 20'000, 300},
                                          SearchShape{"halves", DType::f16, 100'003, 384, 9000, 200},
+                                         SearchShape{"sketched", DType::f16, 150'001, 776, 1000, 60},
+                                         SearchShape{"sketched_bytes", DType::u8, 150'001, 517, 1500, 90},
                                          SearchShape{"odd", DType::bf16, 150'001, 37, 12'000, 500},
                                          SearchShape{"plane", DType::f32, 900'001, 2, 16'384, 3},
                                          SearchShape{"apart", DType::f32, 500'001, 64, 1000, 1, 1e4},

@@ -6,10 +6,12 @@
 
 #include "cuda/tiling.hpp"
 #include "search/search.hpp"
+#include "sketch/bound.hpp"
 
 namespace flashkmeans::gpu {
 
 inline constexpr std::array kSearchDepths = {16, 32, 64, 96, 128, 192, 256};
+constexpr int32_t kTrialRows = 4096;
 
 /// How a search is run.
 struct SearchMethod {
@@ -34,6 +36,13 @@ struct SearchMethod {
   }
 };
 
+/// What sketches leave to do, for each row of a trial.
+struct SketchTrial {
+  double left = 0;        ///< Rows that are filtered in full.
+  double candidates = 0;  ///< That are measured.
+  double crowd = 0;       ///< Likewise, of rows that have very many even after the full filter.
+};
+
 class SearchCosts {
  public:
   /// `crowd` is how many centroids the filter leaves each row to measure.
@@ -42,12 +51,14 @@ class SearchCosts {
                           : shape.rows >= int64_t{32} * shape.clusters ? 0.45
                                                                        : 0.3),
         clusters_(shape.clusters),
+        dims_(shape.dims),
         row_bytes_(shape.dims * size_of(shape.type)),
         products_per_clock_(tiling.format.for_wgmma ? 1550 : 800),
         seconds_per_clock_(static_cast<double>(shape.rows) / card.multiprocessors / 1.7e9),
         packing_((2.5e-4 + 1e-10 * shape.clusters * shape.dims) / seconds_per_clock_),
         scoring_(shape.clusters * greater(tiling.format.depth / products_per_clock_, 1.0 / 30)),
-        measuring_(crowd * (8 + 0.7 * shape.dims)) {}
+        measuring_(crowd * (8 + 0.7 * shape.dims)),
+        sketching_(shape.dims * (shape.iterates && shape.rows == shape.block_rows ? 0.04 : 0.37)) {}
 
   [[nodiscard]] double filter() const { return scoring_ + measuring_; }
   /// The most that a search may take. The filter leaves better bounds, with which skipping soon halves its time,
@@ -69,15 +80,26 @@ class SearchCosts {
            method.given_up * filter();
   }
 
+  [[nodiscard]] double sketches(const SketchTrial& trial) const {
+    return packing_ / 2 + sketching_ + clusters_ * kernels::kSketchColumns / products_per_clock_ +
+           (trial.candidates + trial.crowd) * (row_bytes_ + 4 * dims_) / 33 + trial.left * scoring_;
+  }
+  /// Both have the same crowds to measure. The filter must read whole rows.
+  [[nodiscard]] bool sketches_beat_the_filter(const SketchTrial& trial) const {
+    return sketches({trial.left, trial.candidates}) < 0.7 * scoring_ + dims_ / 16;
+  }
+
  private:
   double worthwhile_share_;
   double clusters_;
+  double dims_;
   double row_bytes_;
   double products_per_clock_;
   double seconds_per_clock_;
   double packing_;  ///< With all else that a pass costs whatever its rows.
   double scoring_;
   double measuring_;
+  double sketching_;  ///< The sketches of a single block are kept from pass to pass.
 };
 
 }  // namespace flashkmeans::gpu

@@ -22,6 +22,9 @@ constexpr int64_t kFirstRenewal = 6;
 /// Means show more structure than the rows that they start from, so a long run that is not searched gets another look.
 constexpr int64_t kSecondLook = 2;
 constexpr double kLongPassSeconds = 0.02;
+constexpr double kSketchTrialSeconds = 8e-4;
+/// What sketches have to beat for the search not to be tried.
+constexpr SearchMethod kGoodSearch = {32, true, 4};
 
 template <class Measure>
 double median_of(const std::vector<kernels::RowSample>& samples, Measure measure) {
@@ -136,28 +139,63 @@ SearchPlanner::Outlook::Outlook(const SearchSteps& steps) {
 }
 
 void SearchPlanner::note_centroids(const engine::Model& model, engine::Visit visit) {
+  if (visit == engine::Visit::first) moves_ = 0;
   if (model.workspace != decided_for_) return;
   centroids_have_moved_ = true;
-  moves_ = visit == engine::Visit::first ? 0 : moves_ + 1;
+  if (visit == engine::Visit::again) ++moves_;
   const auto periods = static_cast<uint64_t>(moves_ % kFirstRenewal == 0 ? moves_ / kFirstRenewal : 0);
+  const bool is_period = std::has_single_bit(periods) && std::countr_zero(periods) % 2 == 0;
   // Balls serve groups that lie far apart, which centroids seldom leave.
-  const bool renews = layout_ && (layout_->method.sweeps || periods > 1) && std::has_single_bit(periods) &&
-                      std::countr_zero(periods) % 2 == 0;
+  const bool renews = layout_ && (layout_->method.sweeps || periods > 1) && is_period;
   const bool looks_again =
-      !layout_ && moves_ == kSecondLook && earlier_seconds_ > kIterationsCounted * kLongPassSeconds;
-  if (visit == engine::Visit::first || renews || looks_again) decided_for_ = nullptr;
+      !layout_ && !uses_sketches_ && moves_ == kSecondLook && earlier_seconds_ > kIterationsCounted * kLongPassSeconds;
+  // Means lie much closer to their leading axes than the rows that they start from.
+  const bool renews_axes = uses_sketches_ && (moves_ == kSecondLook || (periods > 1 && is_period));
+  if (visit == engine::Visit::first || renews || renews_axes || looks_again) decided_for_ = nullptr;
 }
 
-const SearchLayout* SearchPlanner::prepare(const SearchSteps& steps) {
+bool SearchPlanner::prepare(const SearchSteps& steps, const SketchSteps& sketches) {
   if (steps.model.workspace != decided_for_) {
-    decide(steps);
+    decide(steps, sketches);
     decided_for_ = steps.model.workspace;
+  } else if (uses_sketches_ && centroids_have_moved_) {
+    sketches.sketch_centroids();
   } else if (layout_ && centroids_have_moved_) {
     steps.pack_groups(*layout_);
     steps.project_centroids(*layout_);
   }
   centroids_have_moved_ = false;
-  return layout_ ? &*layout_ : nullptr;
+  return uses_sketches_ || layout_;
+}
+
+void SearchPlanner::run(const SearchSteps& steps, const SketchSteps& sketches, engine::Visit visit,
+                        kernels::FilterArgs& filter) {
+  if (!uses_sketches_) return steps.run(layout_.value(), filter);
+  const bool has_all_rows = steps.rows.rows == steps.model.shape.rows;
+  if (!has_all_rows) {
+    sketches.sketch_rows(filter);
+  } else if (visit == engine::Visit::first || !keeps_sketches_) {
+    sketches.sketch_all_rows();
+  }
+  keeps_sketches_ = has_all_rows;
+  sketches.run(filter);
+}
+
+bool SearchPlanner::chooses_sketches(const SearchSteps& steps, const SketchSteps& sketches, const SearchCosts& costs,
+                                     double most) {
+  const engine::Shape& shape = steps.model.shape;
+  // Sketches will leave much less once the centroids are means, and the choice is then made again.
+  const double patience = shape.iterates && moves_ == 0 ? 3 : 1;
+  const auto pays = [&](const SketchTrial& trial) {
+    const SketchTrial later = {trial.left / patience, trial.candidates / patience, trial.crowd};
+    return !search_may_pay(shape) || (costs.sketches_beat_the_filter(later) && costs.sketches(later) < most);
+  };
+  if (!pays(sketch_trial_.value_or(SketchTrial{}))) return false;
+  sketches.choose_axes();
+  sketches.sketch_centroids();
+  if (!sketch_trial_) sketch_trial_ = sketches.try_some_rows();
+  scan_share_ = static_cast<float>(costs.share(costs.sketches(*sketch_trial_)));
+  return pays(*sketch_trial_);
 }
 
 int32_t SearchPlanner::next_depth(const SearchSteps& steps, const SearchCosts& costs, const Outlook& outlook,
@@ -191,7 +229,7 @@ int32_t SearchPlanner::next_depth(const SearchSteps& steps, const SearchCosts& c
   return next;
 }
 
-void SearchPlanner::decide(const SearchSteps& steps) {
+void SearchPlanner::decide(const SearchSteps& steps, const SketchSteps& sketches) {
   const TraceRange range("plan the search");
   const engine::Shape& shape = steps.model.shape;
   const Outlook outlook(steps);
@@ -199,14 +237,33 @@ void SearchPlanner::decide(const SearchSteps& steps) {
     earlier_seconds_ = 0;
     tried_depth_ = 0;
     layout_.reset();
+    sketch_trial_.reset();
   }
   const SearchCosts costs(shape, steps.tiling, steps.device.card(), outlook.crowd);
   const double seconds = costs.seconds(costs.filter()) * (shape.iterates ? kIterationsCounted : 1);
   const double counted_seconds = seconds + kWeightOfEarlierCalls * earlier_seconds_;
   earlier_seconds_ += seconds;
 
+  const double share = outlook.needed_depth < 64 ? kLikelyPlanningShare : kDoubtfulPlanningShare;
+  // As in `choose_method`, tests that force the search meet sketches too.
+  const bool is_promising = search_may_pay(shape) ? outlook.has_structure && !costs.is_crowded() &&
+                                                        kSketchTrialSeconds < share * counted_seconds
+                                                  : (shape.rows + shape.dims + shape.clusters) % 3 == 0;
+  const bool may_sketch = is_promising && steps.tiling.may_sketch && !steps.has_ceilings() && !layout_;
+  keeps_sketches_ = is_crowded_ = false;
+  uses_sketches_ = may_sketch && chooses_sketches(steps, sketches, costs, costs.search(kGoodSearch));
+  if (uses_sketches_) return;
+
+  // The trial saw many more rows than the look.
+  const double crowd = std::max(outlook.crowd, sketch_trial_.value_or(SketchTrial{}).crowd);
+  choose_layout(steps, {shape, steps.tiling, steps.device.card(), crowd}, outlook, counted_seconds);
+  uses_sketches_ = may_sketch && !layout_ && chooses_sketches(steps, sketches, costs, INFINITY);
+}
+
+void SearchPlanner::choose_layout(const SearchSteps& steps, const SearchCosts& costs, const Outlook& outlook,
+                                  double filter_seconds) {
   bool is_loaded = false;
-  while (const int32_t depth = is_loaded ? 0 : next_depth(steps, costs, outlook, counted_seconds)) {
+  while (const int32_t depth = is_loaded ? 0 : next_depth(steps, costs, outlook, filter_seconds)) {
     tried_depth_ = depth;
     layout_ = lay_out(steps, outlook, depth);
     if (!layout_) {
@@ -215,7 +272,7 @@ void SearchPlanner::decide(const SearchSteps& steps) {
     }
     last_trial_ = choose_method(threads_, steps, costs, 0.7 * outlook.needed_depth, *layout_);
     pool_balls(steps, *layout_, outlook.usual_distance);
-    is_loaded = shape.search == Switch::on || costs.search(layout_->method) <= costs.worthwhile();
+    is_loaded = steps.model.shape.search == Switch::on || costs.search(layout_->method) <= costs.worthwhile();
     if (!is_loaded) layout_.reset();
   }
   if (!layout_) return;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/search/sketches.hpp"
 #include "cuda/search/steps.hpp"
 
 namespace flashkmeans::gpu {
@@ -11,10 +12,12 @@ class SearchPlanner {
 
   /// Follows `Ops::prepare_centroids`.
   void note_centroids(const engine::Model& model, engine::Visit visit);
-  /// Null if the filter is to score these rows. Otherwise the device is ready to run this layout.
-  const SearchLayout* prepare(const SearchSteps& steps);
+  /// Returns whether these rows are spared the full filter. If so, the device is ready for `run`.
+  bool prepare(const SearchSteps& steps, const SketchSteps& sketches);
+  /// Decides the rows that `filter` would score, and leaves it a list of those that it could not.
+  void run(const SearchSteps& steps, const SketchSteps& sketches, engine::Visit visit, kernels::FilterArgs& filter);
 
-  /// Of the latest layout, as in `kernels::SkipArgs`.
+  /// Of the latest choice, as in `kernels::SkipArgs`.
   [[nodiscard]] float scan_share() const { return scan_share_; }
   /// Whether the filter's scores say too little to be of any use.
   [[nodiscard]] bool is_crowded() const { return is_crowded_; }
@@ -31,7 +34,10 @@ class SearchPlanner {
     double needed_depth = 0;  ///< About how deep a projection has to be.
   };
 
-  void decide(const SearchSteps& steps);
+  void decide(const SearchSteps& steps, const SketchSteps& sketches);
+  /// Whether they beat the filter and take under `most` clocks. If so, their axes and centroids are on the device.
+  bool chooses_sketches(const SearchSteps& steps, const SketchSteps& sketches, const SearchCosts& costs, double most);
+  void choose_layout(const SearchSteps& steps, const SearchCosts& costs, const Outlook& outlook, double filter_seconds);
   /// The depth that is worth a trial, if the filter would take so long; or 0.
   [[nodiscard]] int32_t next_depth(const SearchSteps& steps, const SearchCosts& costs, const Outlook& outlook,
                                    double filter_seconds) const;
@@ -49,6 +55,9 @@ class SearchPlanner {
   int32_t tried_depth_ = 0;
   SearchMethod last_trial_;
   std::optional<SearchLayout> layout_;
+  std::optional<SketchTrial> sketch_trial_;
+  bool uses_sketches_ = false;
+  bool keeps_sketches_ = false;  ///< Of all rows, from an earlier pass.
   float scan_share_ = 1;
   bool is_crowded_ = false;
 };

@@ -9,7 +9,6 @@ namespace {
 
 using engine::Lane;
 
-constexpr int32_t kTrialRows = 4096;
 /// What skipping gains from wider bounds must be worth the pairs that they add. Balls add few.
 constexpr float kSweepHeadroom = 1.04F;
 constexpr float kBallHeadroom = 1.8F;
@@ -18,7 +17,6 @@ constexpr float kBallHeadroom = 1.8F;
 constexpr double kUsualCode = 42;
 
 void set_scale(kernels::SearchFrame& frame, const engine::Shape& shape, const Tiling& tiling, double scale) {
-  constexpr float kUnitsForTheSquare = 2;
   const auto of_unit_rows = static_cast<float>(shape.metric == Metric::cosine ? scale * 0x1p-23 : 0);
   frame.scale = scale;
   frame.accumulation =

@@ -53,6 +53,8 @@ class SearchSteps {
   /// Decides the rows that `filter` would score, and leaves it a list of those that it could not.
   void run(const SearchLayout& layout, kernels::FilterArgs& filter) const;
 
+  [[nodiscard]] bool has_ceilings() const { return ceilings_ != nullptr; }
+
   CudaDevice& device;
   const engine::Model& model;
   const Tiling& tiling;
