@@ -1,7 +1,7 @@
 // Reads the filter's results: which splits can hold a row's nearest centroid, and which centroids in them.
 #pragma once
 
-#include "assign/assign.hpp"
+#include "assign/judges.cuh"
 
 namespace flashkmeans::kernels {
 
@@ -47,13 +47,6 @@ __device__ __forceinline__ int32_t merge_splits(const SettleArgs& args, int32_t 
   }
   return pick;
 }
-
-/// Evenly spaced centroids.
-struct CentroidRun {
-  int32_t first = 0;
-  int32_t stride = 0;
-  int32_t count = 0;
-};
 
 /// Lists an unsure row's candidates, one column at a time.
 class Candidates {

@@ -1,13 +1,13 @@
-// Ends each row's contest. A thread takes a row; where several candidates are left, lane groups measure them.
+// Ends each row's contest. A thread takes a row; where several candidates are left, the block measures them.
+#include "assign/judges.cuh"
 #include "common/dependent_launch.cuh"
-#include "common/lane_group.cuh"
 #include "ptx/async.cuh"
 #include "search/search.hpp"
 
 namespace flashkmeans::kernels {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kThreads = kJudgingThreads;
 
 /// The centroids of the entries that later pairs have not beaten.
 class Finalists {
@@ -19,7 +19,7 @@ class Finalists {
       const bool stands = entry.lower <= contest.upper;
       for (int thread = 0; thread < 4; ++thread) {
         count_ += stands ? __popc(entry.masks[thread]) : 0;
-        masks_left_ |= stands && entry.masks[thread] != 0 ? 1U << (4 * index + thread) : 0;
+        masks_left_ |= stands && entry.masks[thread] != 0 ? uint64_t{1} << (4 * index + thread) : 0;
       }
       if (!stands) rest_ = fminf(rest_, entry.lower);
     }
@@ -29,16 +29,22 @@ class Finalists {
   /// At most the distance to any centroid but the nearest.
   [[nodiscard]] __device__ float rest() const { return count_ == 1 ? rest_ : 0; }
 
-  /// Negative if there are no more.
-  __device__ __forceinline__ int32_t take() {
-    if (masks_left_ == 0) return -1;
-    const int at = __ffs(static_cast<int>(masks_left_)) - 1;
+  [[nodiscard]] __device__ Finalists only_if(bool is_wanted) const {
+    Finalists copy = *this;
+    if (!is_wanted) copy.masks_left_ = 0;
+    return copy;
+  }
+
+  /// One at a time, and empty if there are no more.
+  __device__ __forceinline__ CentroidRun next() {
+    if (masks_left_ == 0) return {-1, 0, 0};
+    const int at = __ffsll(static_cast<long long>(masks_left_)) - 1;
     const ContestEntry& entry = entry_at(at / 4);
     if (mask_ == 0) mask_ = entry.masks[at % 4];
     const int32_t place = entry.first_place + tile_column(at % 4, __ffs(static_cast<int>(mask_)) - 1);
     mask_ &= mask_ - 1;
     if (mask_ == 0) masks_left_ &= masks_left_ - 1;
-    return args_.groups.members[place];
+    return {args_.groups.members[place], 0, 1};
   }
 
  private:
@@ -50,52 +56,40 @@ class Finalists {
   int32_t slot_;
   float rest_;
   int count_ = 0;
-  uint32_t masks_left_ = 0;
+  uint64_t masks_left_ = 0;
   uint32_t mask_ = 0;
 };
 
 template <class Access>
 __global__ __launch_bounds__(kThreads,
                              Access::kPlain ? 3 : 2) void decide_kernel(const __grid_constant__ DecideArgs args) {
+  __shared__ JudgedPairs pairs;
   ptx::take_turn();
   const SearchArgs& search = args.search;
-  const int lane = static_cast<int>(threadIdx.x) % kWarp;
+  const auto place = static_cast<int>(threadIdx.x);
   const int32_t count = search.slots.count();
-  const auto slot = static_cast<int32_t>(blockIdx.x * kThreads + threadIdx.x);
-  if (slot == 0) args.left->active = 1;
-  if (slot - lane >= count) return;
-  const int32_t row = search.slots.row(lesser(slot, count - 1));
+  const auto first = static_cast<int32_t>(blockIdx.x * kThreads);
+  if (first + place == 0) args.left->active = 1;
+  if (first >= count) return;
+  if (place == 0) pairs.count = 0;
+  const int32_t slot = lesser(first + place, count - 1);
+  const int32_t row = search.slots.row(slot);
   const Contest contest = search.arrays.contests[slot];
   for (int index = 1; index < lesser(contest.entries, Contest::kMostEntries); ++index)
     ptx::prefetch(&search.arrays.entries[index * search.arrays.capacity + slot]);
-  Finalists finalists(search, slot, contest, contest.entries <= Contest::kMostEntries ? contest.entries : 0);
+  const Finalists finalists(search, slot, contest, contest.entries <= Contest::kMostEntries ? contest.entries : 0);
 
-  int32_t label = finalists.take();
-  int32_t candidate = finalists.count() > 1 ? label : -1;
+  const bool is_open = finalists.count() > 1 && first + place < count;
   constexpr int kLineValues = 128 / sizeof(typename Access::T);
-  for (int dim = 0; candidate >= 0 && dim < lesser(search.rows.dims, 4 * kLineValues); dim += kLineValues)
+  for (int dim = 0; is_open && dim < lesser(search.rows.dims, 12 * kLineValues); dim += kLineValues)
     ptx::prefetch(search.rows.row<typename Access::T>(0, row) + dim);
-  double least = INFINITY;
-  const LaneGroup lanes(search.rows.dims);
-  while (const unsigned waiting = __ballot_sync(kWholeWarp, candidate >= 0)) {
-    // The first lanes that wait get a lane group each.
-    const int place = __popc(waiting & ((1U << lane) - 1));
-    const bool is_served = candidate >= 0 && place * lanes.width < kWarp;
-    unsigned left = waiting;
-    for (int group = lanes.width; group <= lane && (left & (left - 1)) != 0; group += lanes.width) left &= left - 1;
-    const int turn = __ffs(static_cast<int>(left)) - 1;
-    const double* centroid = args.centroids + int64_t{__shfl_sync(kWholeWarp, candidate, turn)} * search.rows.dims;
-    const double measured = lanes.distance<Access>(search.rows, 0, __shfl_sync(kWholeWarp, row, turn), centroid);
-    const double distance = __shfl_sync(kWholeWarp, measured, place * lanes.width);
-    if (!is_served) continue;
-    if (distance < least || (distance == least && candidate < label)) {
-      least = distance;
-      label = candidate;
-    }
-    candidate = finalists.take();
-  }
+  const int32_t sole = finalists.only_if(!is_open).next().first;
+  const int32_t nearest = nearest_candidate<Access>(
+      {search.rows, args.centroids, args.floats}, is_open ? place : -1,
+      [&](int at) { return search.slots.row(first + at); }, [&](int at) { return finalists.only_if(at >= 0); }, pairs);
+  int32_t label = is_open ? nearest : sole;
 
-  if (slot >= count) return;
+  if (first + place >= count) return;
   // No centroid is under the row's ceiling.
   if (label < 0 && search.ceilings != nullptr && contest.entries <= Contest::kMostEntries) label = 0;
   if (label < 0) {

@@ -19,7 +19,7 @@ __device__ __forceinline__ uint64_t take_marks(const SearchArgs& args, Pairs pai
     return reinterpret_cast<uint64_t*>(bits + line * args.arrays.words() + word);
   };
   const auto group = static_cast<int32_t>(blockIdx.x);
-  probed = *at(args.arrays.probed, group);
+  probed = args.has_probes() ? *at(args.arrays.probed, group) : 0;
   if (pairs == Pairs::probed) return probed;
   uint64_t marks = 0;
   if (!args.sweeps()) {
@@ -43,7 +43,7 @@ __device__ __forceinline__ void prefetch_marks(const SearchArgs& args, Pairs pai
   const int lines = pairs == Pairs::marked && args.sweeps() ? cells : 0;
 #pragma unroll 1
   for (int32_t slot = begin + kSlotsAtOnce * threadIdx.x; slot < end; slot += kSlotsAtOnce * blockDim.x) {
-    ptx::prefetch(args.arrays.probed + blockIdx.x * args.arrays.words() + slot / kWarp);
+    if (args.has_probes()) ptx::prefetch(args.arrays.probed + blockIdx.x * args.arrays.words() + slot / kWarp);
 #pragma unroll 1
     for (int cell = first_cell; cell < first_cell + lines; ++cell)
       ptx::prefetch(args.arrays.marked + cell * args.arrays.words() + slot / kWarp);
@@ -115,6 +115,16 @@ __device__ __forceinline__ uint32_t scores_under(RowProducts& scores, int row, f
   return under;
 }
 
+/// A centroid's rounding is at most a share of its length, and also at most the group's largest. Both always hold.
+/// This picks the one that costs less for a row of this `length`, about `distance` away.
+__device__ __forceinline__ BoundTerms tighter_terms(BoundTerms terms, float length, float distance) {
+  if (terms.centroids.residual < terms.centroids.relative_residual * fmaf(3, distance, length)) {
+    terms.centroids.relative_residual = 0;
+    terms.absolute_residual += terms.centroids.residual;
+  }
+  return terms;
+}
+
 /// Enters the candidates of each lane's pair in its row's contest. The scores lack the rows' half squares.
 /// `seen` is an earlier `upper` and `rest` of that contest. Only one of a row's lanes `is_present`.
 __device__ __forceinline__ void enter_candidates(const SearchArgs& args, const GroupFacts& group, RowProducts& scores,
@@ -130,8 +140,9 @@ __device__ __forceinline__ void enter_candidates(const SearchArgs& args, const G
   Contest& contest = args.arrays.contests[slot];
   const float offset = square / 2;
   const bool fits = square < INFINITY;
-  const RowBound bound(group.terms, {offset, fmaf(kHalfRounding, sqrtf(square), groups.frame.absolute_residual)});
   const float best = fmaxf(0.0F, quad_least(least) + offset);
+  const RowBound bound(tighter_terms(group.terms, sqrtf(square), sqrtf(2 * best)),
+                       {offset, fmaf(kHalfRounding, sqrtf(square), groups.frame.absolute_residual)});
   // The nearest in float64 may be a hair farther in truth.
   const float upper =
       fits && best < kExcludedScore / 2 ? bound.upper(best) * (1 + 0x1p-19F) * groups.to_global : INFINITY;
@@ -170,8 +181,8 @@ __device__ __forceinline__ void enter_candidates(const SearchArgs& args, const G
     if (of_row >= 0) args.arrays.entries[of_row].masks[quad_thread()] = masks[row];
   }
   if (own_entry < 0) return;
-  args.arrays.entries[own_entry].lower = bound.lower(best) * groups.to_global;
-  args.arrays.entries[own_entry].first_place = group.first_cell * kCellPlaces;
+  *reinterpret_cast<int4*>(&args.arrays.entries[own_entry].lower) = {
+      __float_as_int(bound.lower(best) * groups.to_global), group.first_cell * kCellPlaces};
 }
 
 template <class T>
@@ -272,7 +283,7 @@ void score_pairs(const Launch& launch, const SearchArgs& args, Pairs pairs, doub
   const TileRoom room(launch, args.rows, sizeof(Shared));
   const int threads = room.fits_thrice ? TileRoom::kMostThreads / 3 : TileRoom::kMostThreads;
   // A slice's rows should stay in the L2 cache while the groups pass by, yet give each block enough to do.
-  const double enough_pairs = room.fits_thrice ? 250 : 1200;
+  const double enough_pairs = room.fits_thrice ? 250 : 600;
   const auto wanted = enough_pairs * args.groups.count / pairs_of_a_row;
   const int32_t slices = greater(static_cast<int32_t>(lround(args.slots.most / wanted)),
                                  ceil_div(4 * launch.multiprocessors, args.groups.count));

@@ -129,7 +129,7 @@ __global__ __launch_bounds__(kMostColumns) void project_points_kernel(const __gr
       if (lane_number() == 0) squares[i] = base == 0 ? square : squares[i] + square;
     }
     __syncthreads();
-#pragma unroll 8
+#pragma unroll 32
     for (int j = 0; j < (axes.has(column) ? slab : 0); ++j) {
       const double axis = axes.at(base + j, column);
 #pragma unroll

@@ -71,6 +71,8 @@ struct Projection {
   uint4* centroids = nullptr;  ///< Null unless this projection is swept.
   /// Only balls need it. A centre's is shorter than its rows', so comparing them would favour the smallest groups.
   bool centres_have_remainders = false;
+  float hopeless = 2;  // K
+  int flat = 1;        // K
 };
 
 /// A deeper projection in the same frame.
@@ -84,7 +86,8 @@ struct Codes {
 
 /// What is known of a row so far. Distances are in the projection's scale.
 struct alignas(32) Contest {
-  static constexpr int kMostEntries = 7;
+  /// A row with more is left to the filter, which takes long over even one.
+  static constexpr int kMostEntries = 11;
   static constexpr int32_t kGivenUp = 1 << 24;
 
   float upper;  ///< At least the distance to the nearest centroid.
@@ -99,6 +102,7 @@ struct alignas(32) ContestEntry {
   uint32_t masks[4];  ///< For each of the row's threads. `tile_column` turns a bit into a place of the group.
   float lower;
   int32_t first_place;
+  uint32_t unused[2];  ///< Written all the same, or the cache would have to fetch it.
 };
 
 /// The rows that are searched together: of the listed ones if the plan is active, and otherwise of all.
@@ -146,6 +150,8 @@ struct SearchArgs {
   float headroom = 1;
   const float* ceilings = nullptr;  ///< As in `engine::Block`.
 
+  /// Ceilings bound the rows almost as well, at no cost.
+  [[nodiscard]] FK_PORTABLE bool has_probes() const { return ceilings == nullptr; }
   /// Otherwise the groups are ruled out as balls.
   [[nodiscard]] FK_PORTABLE bool sweeps() const {
     return projection.centroids != nullptr || codes.centroids != nullptr;
@@ -240,6 +246,7 @@ void count_marked(const Launch& launch, const SearchArgs& args, SearchTally* tal
 struct DecideArgs {
   SearchArgs search;
   const double* centroids = nullptr;
+  FloatCentroids floats;  ///< As in `SettleArgs`.
   RowStates states;
   const double* filter_scale = nullptr;
   int32_t* picks = nullptr;

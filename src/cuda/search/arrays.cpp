@@ -17,12 +17,14 @@ SearchArrays::SearchArrays(const engine::Shape& shape, const Tiling& tiling, Are
   const int64_t pieces = deepest.projected_depth() / 8;
   const int64_t code_pieces = deepest.is_coded() ? deepest.depth / 16 : 0;
 
-  // With fewer slots, a group would meet too few rows at a time.
-  const int64_t slot_bytes = (most_groups + cells) / 8 + 16 * (pieces + code_pieces) + 260;
+  // With fewer slots, a group would meet too few rows at a time, and kernels would spend long on their last blocks.
+  constexpr int64_t kContestBytes =
+      4 + sizeof(kernels::Contest) + kernels::Contest::kMostEntries * sizeof(kernels::ContestEntry);
+  const int64_t slot_bytes = (most_groups + cells) / 8 + 16 * (pieces + code_pieces) + kContestBytes;
   const int64_t fewest = std::clamp<int64_t>((int64_t{1} << 30) / slot_bytes, 1 << 13, 1 << 15);
-  const int64_t most_bytes = std::clamp<int64_t>(4 * places * dims, 1 << 29, int64_t{1} << 31);
-  const int64_t affordable =
-      std::max(fewest, std::min(std::max(128 * shape.rows, 4 * places * dims), most_bytes) / slot_bytes);
+  const int64_t most_bytes = std::clamp<int64_t>(4 * places * dims, 3 << 28, int64_t{1} << 31);
+  const int64_t for_rows = shape.rows * (64 + shape.dims * size_of(shape.type) / 2);
+  const int64_t affordable = std::max(fewest, std::min(std::max(for_rows, 4 * places * dims), most_bytes) / slot_bytes);
   slots.capacity =
       static_cast<int32_t>(round_up<int64_t>(std::min<int64_t>(shape.block_rows, affordable), kernels::kSlotMultiple));
   slots.projected = arena.take<uint4>(slots.capacity * pieces);

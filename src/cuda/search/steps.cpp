@@ -154,9 +154,9 @@ void SearchSteps::project_centroids(const SearchLayout& layout) const {
 void SearchSteps::mark_pairs(const SearchLayout& layout, const kernels::SearchArgs& args) const {
   const kernels::Launch launch = device.launch();
   kernels::project_rows(launch, args);
-  if (probes(layout) > 0) {
-    kernels::choose_probes(launch, args, probes(layout));
-    kernels::score_probes(launch, args, probes(layout));
+  if (args.has_probes()) {
+    kernels::choose_probes(launch, args, layout.method.probes());
+    kernels::score_probes(launch, args, layout.method.probes());
   }
   kernels::set_reaches(launch, args);
   if (!layout.method.sweeps) return kernels::mark_balls(launch, args);
@@ -184,13 +184,14 @@ void SearchSteps::run(const SearchLayout& layout, kernels::FilterArgs& filter) c
   const SearchArrays& arrays = space_.search;
   kernels::SearchArgs args = arguments(layout);
   device.zero(arrays.left, sizeof(kernels::SkipPlan), Lane::compute);
+  const int probes = args.has_probes() ? layout.method.probes() : 0;
   const int32_t at_once = ceil_div(rows.rows, ceil_div(rows.rows, args.arrays.capacity));
   for (int32_t first = 0; first < rows.rows; first += at_once) {
     args.slots = {model.status, filter.skip, filter.list, first, std::min(at_once, rows.rows - first)};
     mark_pairs(layout, args);
-    kernels::score_marked(device.launch(), args, std::max(1.0, layout.method.pairs - probes(layout)));
-    kernels::decide_rows(device.launch(), {args, model.centroids, states_, space_.frames.scales, filter.out.picks,
-                                           arrays.left, arrays.left_rows});
+    kernels::score_marked(device.launch(), args, std::max(1.0, layout.method.pairs - probes));
+    kernels::decide_rows(device.launch(), {args, model.centroids, space_.float_centroids, states_, space_.frames.scales,
+                                           filter.out.picks, arrays.left, arrays.left_rows});
   }
   filter.skip = arrays.left;
   filter.list = arrays.left_rows;

@@ -63,10 +63,6 @@ class SearchSteps {
  private:
   [[nodiscard]] kernels::SearchArgs arguments(const SearchLayout& layout) const;
   [[nodiscard]] kernels::PackGroupsArgs packing(const SearchLayout& layout) const;
-  /// Ceilings bound the rows almost as well, at no cost.
-  [[nodiscard]] int probes(const SearchLayout& layout) const {
-    return ceilings_ != nullptr ? 0 : layout.method.probes();
-  }
   void mark_pairs(const SearchLayout& layout, const kernels::SearchArgs& args) const;
 
   template <class T>
