@@ -23,7 +23,10 @@ struct Sweep {
   static constexpr int kSteps = kSweepSteps;
   static constexpr bool kIsCoded = std::is_integral_v<Score>;
   static constexpr int kTileBytes = kSweepTile * 32 * kSteps;
-  static constexpr int kStages = lesser(kMostStages, kRingBytes / kTileBytes);
+  /// Short products share a stage of the ring, whose barriers would cost them much.
+  static constexpr int kStageTiles = kSteps <= 2 ? 4 : kSteps <= 4 ? 2 : 1;
+  static constexpr int kStageBytes = kStageTiles * kTileBytes;
+  static constexpr int kStages = lesser(kMostStages, kRingBytes / kStageBytes);
   /// As many as the registers allow: short products need more of them to hide their endings behind.
   static constexpr int kWarpgroups = kSteps <= 2 ? 4 : kSteps <= 6 ? 3 : 2;
   static constexpr int kConsumers = 128 * kWarpgroups;
@@ -133,11 +136,14 @@ __global__ __launch_bounds__(Sweep::kConsumers + 128,
   barriers.init(1, kConsumers / kWarp);
   __syncthreads();
   ptx::take_turn();
-  const int32_t words = ceil_div(args.slots.count(), kWarp);
+  // The shuffles show the compiler that a warp stays together. It then counts in the uniform registers, and leaves the
+  // integer units to the scores.
+  const int warp = __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x) / kWarp, 0);
+  const int32_t words = __shfl_sync(kWholeWarp, ceil_div(args.slots.count(), kWarp), 0);
   const int32_t row_tiles = ceil_div(words, kConsumers / kWarp);
   const int32_t items = row_tiles * ceil_div(tile_count(args), kSegmentTiles);
   RingCursor ring(barriers, Sweep::kStages);
-  const auto stage = [&] { return ptx::shared_address(buffers) + ring.stage * Sweep::kTileBytes; };
+  const auto stage = [&] { return ptx::shared_address(buffers) + ring.stage * Sweep::kStageBytes; };
   // All blocks are at about the same segment, which so stays in the L2 cache.
   const auto over_items = [&](auto visit) {
     for (auto item = static_cast<int32_t>(blockIdx.x); item < items; item += static_cast<int32_t>(gridDim.x)) {
@@ -145,34 +151,40 @@ __global__ __launch_bounds__(Sweep::kConsumers + 128,
       visit(item % row_tiles, first, lesser(kSegmentTiles, tile_count(args) - first));
     }
   };
-  if (threadIdx.x >= kConsumers) {
+  if (warp >= kConsumers / kWarp) {
     ptx::give_up_registers<32>();
     if (threadIdx.x != kConsumers) return;
     over_items([&](int32_t /*row_tile*/, int32_t first, int tiles) {
       const auto* from = reinterpret_cast<const std::byte*>(Sweep::centroids(args));
 #pragma unroll 1
-      for (int64_t tile = first; tile < first + tiles; ++tile, ring.advance()) {
+      for (int tile = 0; tile < tiles; tile += Sweep::kStageTiles, ring.advance()) {
+        const int bytes = lesser(Sweep::kStageTiles, tiles - tile) * Sweep::kTileBytes;
         ring.wait_empty();
-        ptx::barrier_arrive_expecting(ring.full(), Sweep::kTileBytes);
-        ptx::copy_bulk(stage(), from + tile * Sweep::kTileBytes, Sweep::kTileBytes, ring.full());
+        ptx::barrier_arrive_expecting(ring.full(), bytes);
+        ptx::copy_bulk(stage(), from + int64_t{first + tile} * Sweep::kTileBytes, bytes, ring.full());
       }
     });
   } else {
     ptx::claim_registers<Sweep::kRegisters>();
     typename Sweep::Score scores[kSweepTile / 2] = {};
     over_items([&](int32_t row_tile, int32_t first, int tiles) {
-      const int32_t word = (row_tile * kConsumers + static_cast<int32_t>(threadIdx.x)) / kWarp;
+      const int32_t word = row_tile * (kConsumers / kWarp) + warp;
       const ProjectedRows<Sweep::kSteps> rows(Sweep::rows(args), lesser(word, words - 1));
       SegmentMarks<Sweep> marks(args, lesser(word, words - 1));
 #pragma unroll 1
-      for (int tile = 0; tile < tiles; ++tile, ring.advance()) {
+      for (int left = tiles; left > 0; left -= Sweep::kStageTiles, ring.advance()) {
         ring.wait_full();
 #pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          ptx::multiply_tile<false>(scores, rows.fragments[half], {stage(), kSweepTile, 8});
-          if (half == 1 && lane_number() == 0) ring.release();
-          marks.add(half, scores);
+        for (int tile = 0; tile < Sweep::kStageTiles; ++tile) {
+          if (tile >= left) break;
+#pragma unroll
+          for (int half = 0; half < 2; ++half) {
+            ptx::multiply_tile<false>(scores, rows.fragments[half],
+                                      {stage() + tile * Sweep::kTileBytes, kSweepTile, 8});
+            marks.add(half, scores);
+          }
         }
+        if (lane_number() == 0) ring.release();
       }
       if (word < words) marks.write(args, first, tiles, word);
     });
@@ -186,7 +198,7 @@ void launch_sweep(const Launch& launch, const SearchArgs& args) {
     const dim3 blocks(ceil_div(args.slots.most, kWarpThreads), ceil_div(tile_count(args), kSegmentTiles));
     return launch_dependent(launch, sweep_by_warps_kernel<Sweep>, {blocks, kWarpThreads}, args);
   }
-  constexpr int kShared = Sweep::kStages * Sweep::kTileBytes;
+  constexpr int kShared = Sweep::kStages * Sweep::kStageBytes;
   cudaFuncSetAttribute(sweep_by_warpgroups_kernel<Sweep>, cudaFuncAttributeMaxDynamicSharedMemorySize, kShared);
   launch_dependent(launch, sweep_by_warpgroups_kernel<Sweep>,
                    {dim3(launch.multiprocessors), Sweep::kConsumers + 128, kShared}, args);
