@@ -158,15 +158,25 @@ TEST(SearchGroups, ArePooledOnlyWhereTheirCentresAreClose) {
   EXPECT_TRUE(std::ranges::equal(members, std::views::iota(0, 7000)));
 }
 
+TEST(SearchGroups, AreCutWithTheInmostMembersTogether) {
+  std::vector<kernels::NearestGroup> nearest(256);
+  for (int32_t k = 0; k < 256; ++k) nearest[k] = {0, k % 2 == 0 ? 9.0F + k : k % 3 - 1.0F};
+  nearest[0].half_square = INFINITY;
+  const gpu::Grouping closed = gpu::close_groups(nearest, 1);
+  ASSERT_EQ(closed.first_cells, (std::vector{0, 4, 8}));
+  for (int32_t place = 0; place < 256; ++place) EXPECT_EQ(closed.members[place] % 2, place < 128 ? 1 : 0);
+}
+
 TEST(SearchGroups, HoldEveryCentroidOnceWithinTheirRoom) {
   Random random(1);
-  for (const int32_t clusters : {1, 9, 129, 1000, 30'000}) {
-    gpu::Grouping grouping = gpu::seed_groups(clusters);
+  for (const int32_t clusters : {1, 9, 129, 1000, 5001, 30'000}) {
+    const int32_t size = (clusters % 2 == 0 ? gpu::kFineGroups : gpu::kCoarseGroups).size;
+    gpu::Grouping grouping = gpu::seed_groups(clusters, size);
     std::vector<kernels::NearestGroup> nearest(clusters);
     for (int round = 0; round < 12; ++round) {
       for (auto& own : nearest) own = {static_cast<int32_t>(random.below(1 + random.below(grouping.groups()))), 2};
       const gpu::Grouping closed = gpu::close_groups(nearest, grouping.groups());
-      grouping = gpu::regroup(nearest, grouping.groups(), 1).grouping;
+      grouping = gpu::regroup(nearest, grouping.groups(), size, 1).grouping;
       for (const gpu::Grouping& each : {closed, grouping}) {
         EXPECT_LE(each.groups(), gpu::Grouping::most_groups(clusters));
         EXPECT_LE(each.cells(), gpu::Grouping::most_cells(clusters));

@@ -22,19 +22,29 @@ struct Grouping {
   static int32_t most_cells(int32_t clusters);
 };
 
-/// Groups of one centroid each.
-Grouping seed_groups(int32_t clusters);
+struct GroupingEffort {
+  int32_t size;  ///< Of a usual group, before the last cut.
+  int rounds;    ///< More follow while there are strays.
+};
+
+inline constexpr GroupingEffort kFineGroups = {128, 4};
+/// These leave a quarter of the padding to sweep, but their parts' centres are too much alike to choose probes by.
+inline constexpr GroupingEffort kCoarseGroups = {512, 2};
+
+/// Groups of one centroid each, for groups of about `size` to grow from.
+Grouping seed_groups(int32_t clusters, int32_t size);
 
 struct Regrouped {
   Grouping grouping;
   bool has_parted = false;  ///< Whether a stray has become a group of its own.
 };
 
-/// Halves large groups. A group's farthest member is a stray if its half square is above `stray`: rounding about a
-/// centre between far-apart centroids would leave them no digits.
-Regrouped regroup(std::span<const kernels::NearestGroup> nearest, int32_t groups, float stray);
+/// Halves groups of over twice `size`. A group's farthest member is a stray if its half square is above `stray`:
+/// rounding about a centre between far-apart centroids would leave them no digits.
+Regrouped regroup(std::span<const kernels::NearestGroup> nearest, int32_t groups, int32_t size, float stray);
 
-/// The groups as they are, but cut to the size that the search takes.
+/// The groups as they are, but cut to the size that the search takes. The inmost members, which are near the most rows,
+/// stay together.
 Grouping close_groups(std::span<const kernels::NearestGroup> nearest, int32_t groups);
 
 /// Pools groups whose centres are within `radius` of each other, and cuts the pools into full groups.

@@ -42,15 +42,17 @@ double scale_for(double length, int exponent) {
 }
 
 void group_centroids(const SearchSteps& steps, SearchLayout& layout, double usual_distance) {
-  constexpr int kRounds = 4;
   constexpr int kMostRounds = 10;
   constexpr double kStrayDistances = 16;
-  const double stray = kStrayDistances * usual_distance * layout.global_scale;
-  layout.grouping = seed_groups(steps.model.shape.clusters);
+  const auto stray = static_cast<float>(std::pow(kStrayDistances * usual_distance * layout.global_scale, 2) / 2);
+  const GroupingEffort effort = steps.has_ceilings() && layout.method.is_coded() ? kCoarseGroups : kFineGroups;
+  layout.grouping = seed_groups(steps.model.shape.clusters, effort.size);
   for (int round = 1;; ++round) {
     const std::vector<kernels::NearestGroup> nearest = steps.nearest_groups(layout);
-    Regrouped next = regroup(nearest, layout.grouping.groups(), static_cast<float>(stray * stray / 2));
-    const bool ends = round >= (next.has_parted ? kMostRounds : kRounds);
+    const bool may_part = std::ranges::any_of(nearest, [&](const auto& own) { return own.half_square > stray; });
+    Regrouped next = round < effort.rounds || may_part ? regroup(nearest, layout.grouping.groups(), effort.size, stray)
+                                                       : Regrouped();
+    const bool ends = round >= (next.has_parted ? kMostRounds : effort.rounds);
     layout.grouping = ends ? close_groups(nearest, layout.grouping.groups()) : std::move(next.grouping);
     if (ends) break;
   }
