@@ -51,8 +51,8 @@ TEST(Masses, AreThoseOfEveryRowAgainstTheTrialsThatAreKept) {
   for (double& weight : weights) weight = static_cast<double>(random.below(4)) / 3;
   std::vector<int32_t> listed(kRows);
   std::vector<float> ceilings(kRows);
-  engine::Masses masses(threads, weights, {listed.data(), ceilings.data()});
-  engine::Masses plain(threads, weights, {});
+  engine::Masses masses(threads, std::ssize(weights), weights, {listed.data(), ceilings.data()});
+  engine::Masses plain(threads, std::ssize(weights), weights, {});
   // Row r lies at r % 1000, and so do centres.
   const auto score = [](const engine::Masses& of, const std::vector<int32_t>& centres,
                         const engine::ResultDownloads::Consumer& take) {
@@ -89,6 +89,23 @@ TEST(Masses, AreThoseOfEveryRowAgainstTheTrialsThatAreKept) {
     lower(plain, {trials[2], trials[7]});
     ASSERT_EQ(masses.draw(kRows, {round}), plain.draw(kRows, {round}));
   }
+}
+
+TEST(Masses, WithoutWeightsAreThoseOfEqualWeights) {
+  constexpr int32_t kRows = 20'001;
+  Random random(4);
+  ThreadPool threads(2);
+  engine::Masses bare(threads, kRows, {}, {});
+  engine::Masses equal(threads, kRows, std::vector(kRows, 3.0), {});
+  EXPECT_EQ(bare.draw(100, {1}), equal.draw(100, {1}));
+  EXPECT_EQ(bare.heaviest_row(), equal.heaviest_row());
+  std::vector<double> distances(kRows);
+  for (double& distance : distances) distance = random.uniform();
+  for (engine::Masses* of : {&bare, &equal}) {
+    of->list_all_rows();
+    of->lower({0, kRows, nullptr, distances.data()});
+  }
+  EXPECT_EQ(bare.draw(1000, {2}), equal.draw(1000, {2}));
 }
 
 TEST(TopRows, AreThoseThatASortPutsFirst) {

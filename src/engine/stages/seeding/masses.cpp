@@ -20,15 +20,17 @@ float ceiling_for(double mass, double weight) {
 
 }  // namespace
 
-Masses::Masses(ThreadPool& threads, std::vector<double> weights, RowList room)
+Masses::Masses(ThreadPool& threads, int64_t rows, std::vector<double> weights, RowList room)
     : threads_(threads),
+      rows_(rows),
       weights_(std::move(weights)),
-      groups_(ceil_div(std::ssize(weights_), kGroup)),
+      groups_(ceil_div(rows, kGroup)),
+      masses_(std::make_unique_for_overwrite<double[]>(rows)),
       room_(room),
-      offer_room_(std::make_unique_for_overwrite<Offer[]>(weights_.size())) {
-  const double heaviest = *std::max_element(weights_.begin(), weights_.end());
-  for (double& weight : weights_) weight /= heaviest;
-  masses_ = weights_;
+      offer_room_(std::make_unique_for_overwrite<Offer[]>(rows)) {
+  const double heaviest = weight(heaviest_row());
+  for (double& own : weights_) own /= heaviest;
+  parallel_for(threads_, rows, kGrain, [&](int64_t row) { masses_[row] = weight(row); });
 }
 
 int64_t Masses::heap_bytes(int64_t rows) { return 2 * bytes_for<double>(rows) + bytes_for<Offer>(rows) + rows; }
@@ -48,20 +50,20 @@ void Masses::list_parts(int64_t parts, const Rows& rows_of_part) {
     int64_t place = starts[part];
     rows_of_part(part, [&](int64_t row) {
       list_.rows[place] = static_cast<int32_t>(row);
-      list_.ceilings[place++] = ceiling_for(masses_[row], weights_[row]);
+      list_.ceilings[place++] = ceiling_for(masses_[row], weight(row));
     });
   });
   offers_.clear();
 }
 
 void Masses::list_all_rows() {
-  list_ = {.count = std::ssize(masses_)};
+  list_ = {.count = rows_};
   ++full_lists_;
 }
 
 void Masses::list_rows_with_mass() {
-  list_parts(ceil_div(std::ssize(masses_), kGrain), [&](int64_t part, auto add) {
-    for (int64_t row = part * kGrain, end = std::min(std::ssize(masses_), row + kGrain); row < end; ++row) {
+  list_parts(ceil_div(rows_, kGrain), [&](int64_t part, auto add) {
+    for (int64_t row = part * kGrain, end = std::min(rows_, row + kGrain); row < end; ++row) {
       if (masses_[row] > 0) add(row);
     }
   });
@@ -71,7 +73,7 @@ void Masses::lower(const RowResults& piece) {
   const bool first_centres = full_lists_ == 1 && list_.rows == nullptr;
   parallel_for(threads_, piece.count, kGrain, [&](int64_t i) {
     const int64_t row = list_.rows != nullptr ? list_.rows[piece.first + i] : piece.first + i;
-    const double mass = weights_[row] * piece.distances[i];
+    const double mass = weight(row) * piece.distances[i];
     masses_[row] = first_centres ? mass : std::min(mass, masses_[row]);
   });
 }
@@ -85,7 +87,7 @@ void Masses::credit(const RowResults& piece, std::vector<double>& gains) {
     Offer* next = first;
     for (int64_t i = part * kGrain, end = std::min(piece.count, i + kGrain); i < end; ++i) {
       const int32_t row = list_.rows[piece.first + i];
-      *next = {row, piece.labels[i], weights_[row] * piece.distances[i]};
+      *next = {row, piece.labels[i], weight(row) * piece.distances[i]};
       next += next->mass < masses_[row] ? 1 : 0;
     }
     latest[part] = {first, next};
@@ -109,7 +111,7 @@ void Masses::keep_trials(const std::vector<uint8_t>& is_kept) {
 
 std::vector<int32_t> Masses::draw(int32_t count, RandomStream random) {
   parallel_for(threads_, std::ssize(groups_), kGrain / kGroup, [&](int64_t group) {
-    const double* masses = masses_.data() + group * kGroup;
+    const double* masses = masses_.get() + group * kGroup;
     groups_[group] = std::accumulate(masses, masses + size_of_group(group), 0.0);
   });
   std::partial_sum(groups_.begin(), groups_.end(), groups_.begin());
@@ -120,7 +122,7 @@ std::vector<int32_t> Masses::draw(int32_t count, RandomStream random) {
     double target = (static_cast<double>(share) + random.uniform(share)) / count * total;
     const int64_t group = std::upper_bound(groups_.begin(), last, target) - groups_.begin();
     target -= group > 0 ? groups_[group - 1] : 0;
-    const double* masses = masses_.data() + group * kGroup;
+    const double* masses = masses_.get() + group * kGroup;
     picks[share] =
         static_cast<int32_t>(group * kGroup + descend(size_of_group(group), target, [&](int i) { return masses[i]; }));
   });
@@ -132,8 +134,6 @@ int32_t Masses::heaviest_row() const {
   return static_cast<int32_t>(std::max_element(weights_.begin(), weights_.end()) - weights_.begin());
 }
 
-int Masses::size_of_group(int64_t group) const {
-  return static_cast<int>(std::min(kGroup, std::ssize(masses_) - group * kGroup));
-}
+int Masses::size_of_group(int64_t group) const { return static_cast<int>(std::min(kGroup, rows_ - group * kGroup)); }
 
 }  // namespace flashkmeans::engine

@@ -20,8 +20,8 @@ struct RowList {
 /// The results that it takes are numbered by their places in its list.
 class Masses {
  public:
-  /// `room` can list all rows.
-  Masses(ThreadPool& threads, std::vector<double> weights, RowList room);
+  /// `room` can list all rows. `weights` is empty if they are all 1.
+  Masses(ThreadPool& threads, int64_t rows, std::vector<double> weights, RowList room);
   static int64_t heap_bytes(int64_t rows);
 
   [[nodiscard]] const RowList& list() const { return list_; }
@@ -52,11 +52,13 @@ class Masses {
   template <class Rows>
   void list_parts(int64_t parts, const Rows& rows_of_part);
   [[nodiscard]] int size_of_group(int64_t group) const;
+  [[nodiscard]] double weight(int64_t row) const { return weights_.empty() ? 1 : weights_[row]; }
 
   ThreadPool& threads_;
+  int64_t rows_;
   std::vector<double> weights_;
   std::vector<double> groups_;
-  std::vector<double> masses_;
+  std::unique_ptr<double[]> masses_;
   RowList room_;
   RowList list_;
   int64_t full_lists_ = 0;

@@ -1,6 +1,7 @@
 #include "engine/stages/seeding/rounds.hpp"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/trace.hpp"
 #include "engine/stages/seeding/masses.hpp"
@@ -34,13 +35,15 @@ int32_t most_round_trials(const Task& task) {
   return care.trials * std::max(1, task.clusters / (care.parts + 2));
 }
 
-/// Trials in one cluster split its gain, so the best ones are seldom neighbours.
+/// Trials in one cluster split its gain, so the best ones are seldom neighbours. Of equals, the first.
 std::vector<uint8_t> best_trials(const std::vector<double>& gains, int32_t count) {
-  std::vector<std::pair<double, int32_t>> ranked(gains.size());
-  for (int32_t trial = 0; trial < std::ssize(gains); ++trial) ranked[trial] = {-gains[trial], trial};
-  std::nth_element(ranked.begin(), ranked.begin() + count, ranked.end());
+  std::vector<double> ranked = gains;
+  std::ranges::nth_element(ranked, ranked.begin() + count - 1, std::greater());
+  const double least = ranked[count - 1];
+  auto ties = std::count(ranked.begin(), ranked.begin() + count, least);
   std::vector<uint8_t> is_best(gains.size());
-  for (int32_t place = 0; place < count; ++place) is_best[ranked[place].second] = 1;
+  for (size_t trial = 0; trial < gains.size(); ++trial)
+    is_best[trial] = (gains[trial] == least ? ties-- > 0 : gains[trial] > least) ? 1 : 0;
   return is_best;
 }
 
@@ -74,10 +77,9 @@ class Rounds {
         task_(task),
         rows_(rows),
         scorer_(exec, task, layout, capacity, most_round_trials(task)),
-        arrays_(take_workspace<RoundArrays>(exec.memory, task, capacity, scorer_.block_rows())),
-        masses_(exec.threads,
-                rows.weights != nullptr ? exec.download(rows.weights, rows.rows) : std::vector(rows.rows, 1.0),
-                arrays_.list),
+        arrays_(take_workspace<RoundArrays>(exec.memory, task, capacity, scorer_.most_block_rows())),
+        masses_(exec.threads, rows.rows,
+                rows.weights != nullptr ? exec.download(rows.weights, rows.rows) : std::vector<double>(), arrays_.list),
         downloads_(exec, layout.return_rows, [this](const RowResults& piece) {
           gains_.empty() ? masses_.lower(piece) : masses_.credit(piece, gains_);
         }) {}
@@ -189,7 +191,7 @@ void pick_in_rounds(const Executor& exec, const Task& task, const Layout& layout
 
 Bytes rounds_workspace(const Executor& exec, const Task& task, const Layout& layout, int64_t rows) {
   const Scorer scorer(exec, task, layout, rows, most_round_trials(task));
-  return workspace_bytes<RoundArrays>(task, rows, scorer.block_rows()) + Bytes{scorer.device_bytes(), 0};
+  return workspace_bytes<RoundArrays>(task, rows, scorer.most_block_rows()) + Bytes{scorer.device_bytes(), 0};
 }
 
 }  // namespace flashkmeans::engine

@@ -4,28 +4,45 @@
 #include <bit>
 
 namespace flashkmeans::engine {
+namespace {
+
+constexpr int64_t kFewestRows = 256;
+/// Their results fit the slots of the downloads, so the device need not wait for the host to take them.
+constexpr int64_t kMostRows = 1 << 19;
+constexpr int64_t kMostBytes = 1 << 28;
+
+}  // namespace
 
 Scorer::Scorer(const Executor& exec, const Task& task, const Layout& layout, int64_t rows, int32_t most_centres)
-    : exec_(exec), most_rows_(std::max<int64_t>(rows, 1)), most_centres_(most_centres) {
-  constexpr int64_t kFewestRows = 256;
-  constexpr int64_t kMostBytes = int64_t{1} << 28;
-  Shape& shape = model_.shape;
-  shape = {.type = task.rows.type(),
-           .dims = task.dims(),
-           .clusters = most_centres,
-           .metric = task.cosine() ? Metric::cosine : Metric::l2,
-           .rows = most_rows_,
-           .block_rows = 1,
-           .iterates = false,
-           .tuning = task.tuning,
-           .search = task.search};
-  const int64_t best = exec.ops.footprint(shape).best_block_rows;
-  shape.block_rows = static_cast<int32_t>(std::min(
-      {shape.rows, best, std::max(layout.block_rows, kFewestRows), kMostBytes / (2 * int64_t{task.dims()} + 64)}));
+    : exec_(exec),
+      most_rows_(std::max<int64_t>(rows, 1)),
+      most_centres_(most_centres),
+      most_block_rows_(static_cast<int32_t>(std::min({most_rows_, std::clamp(layout.block_rows, kFewestRows, kMostRows),
+                                                      kMostBytes / (2 * int64_t{task.dims()} + 64)}))) {
+  model_.shape = {.type = task.rows.type(),
+                  .dims = task.dims(),
+                  .metric = task.cosine() ? Metric::cosine : Metric::l2,
+                  .rows = most_rows_,
+                  .iterates = false,
+                  .tuning = task.tuning,
+                  .search = task.search};
+  set_centres(nullptr, most_centres);
 }
 
-int64_t Scorer::carve(void* memory, const Footprint& footprint, Model& model, Block& block, Turns& turns) const {
-  const int64_t rows = model_.shape.block_rows;
+// It changes only just above powers of two, as `device_bytes` assumes.
+int32_t Scorer::block_rows_for(int32_t centres) const {
+  Shape shape = model_.shape;
+  shape.clusters =
+      static_cast<int32_t>(std::min<int64_t>(std::bit_ceil(static_cast<uint32_t>(centres)), most_centres_));
+  shape.rows = most_rows_;
+  shape.block_rows = 1;
+  shape.aligned = false;
+  return static_cast<int32_t>(std::min<int64_t>(most_block_rows_, exec_.ops.footprint(shape).best_block_rows));
+}
+
+int64_t Scorer::carve(void* memory, const Shape& shape, Model& model, Block& block, Turns& turns) const {
+  const Footprint footprint = exec_.ops.footprint(shape);
+  const int64_t rows = shape.block_rows;
   Arena arena(memory);
   model.workspace = arena.take<std::byte>(static_cast<int64_t>(footprint.workspace));
   model.origins = arena.take<double>(model_.shape.dims);
@@ -39,7 +56,7 @@ int64_t Scorer::bytes_for_shape(const Shape& shape) const {
   Model model;
   Block block;
   Turns turns;
-  return carve(nullptr, exec_.ops.footprint(shape), model, block, turns);
+  return carve(nullptr, shape, model, block, turns);
 }
 
 // A back end may need more for fewer centres or rows, since it changes its kernels just above powers of two.
@@ -50,6 +67,7 @@ int64_t Scorer::device_bytes() const {
   const int64_t fewest_rows = shape.search == Switch::automatic ? 1 : most_rows_;
   for (shape.rows = most_rows_; shape.rows >= fewest_rows; shape.rows = below(shape.rows)) {
     for (shape.clusters = most_centres_; shape.clusters > 0; shape.clusters = below(shape.clusters)) {
+      shape.block_rows = block_rows_for(shape.clusters);
       for (const bool aligned : {false, true}) {
         shape.aligned = aligned;
         bytes = std::max(bytes, bytes_for_shape(shape));
@@ -62,6 +80,7 @@ int64_t Scorer::device_bytes() const {
 void Scorer::set_centres(double* centres, int32_t count) {
   model_.centroids = centres;
   model_.shape.clusters = count;
+  model_.shape.block_rows = block_rows_for(count);
   begun_ = false;
 }
 
@@ -75,7 +94,7 @@ void Scorer::begin(const RowBlock& rows) {
     capacity_ = std::max(bytes, device_bytes());
     memory_ = exec_.memory.take(capacity_);
   }
-  carve(memory_.get(), exec_.ops.footprint(model_.shape), model_, block_, turns_);
+  carve(memory_.get(), model_.shape, model_, block_, turns_);
   exec_.ops.begin(model_, rows);
   exec_.ops.prepare_centroids(model_, Visit::first);
   begun_ = true;
