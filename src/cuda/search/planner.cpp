@@ -258,7 +258,8 @@ void SearchPlanner::decide(const SearchSteps& steps, const SketchSteps& sketches
 
   // The trial saw many more rows than the look.
   const double crowd = std::max(outlook.crowd, sketch_trial_.value_or(SketchTrial{}).crowd);
-  choose_layout(steps, {shape, steps.tiling, steps.device.card(), crowd}, outlook, counted_seconds);
+  const SearchCosts with_crowd(shape, steps.tiling, steps.device.card(), crowd);
+  choose_layout(steps, with_crowd, outlook, counted_seconds * with_crowd.filter() / costs.filter());
   uses_sketches_ = may_sketch && !layout_ && chooses_sketches(steps, sketches, costs, INFINITY);
 }
 
