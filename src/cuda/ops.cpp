@@ -116,6 +116,7 @@ class ModelSteps {
     const SearchSteps search(device_, model_, tiling_, space_, block, args.states);
     const SketchSteps sketches(device_, model_, tiling_, space_, picking(block, tiling_.problem_tiles),
                                [this](const kernels::FilterArgs& rows) { filter_with_allowances(rows); });
+    if (!search.has_ceilings()) planner_.forget_axes();
     const bool searches = tiling_.search_depth > 0 && planner_.prepare(search, sketches);
     if (visit == Visit::again && tiling_.most_movers > 0) {
       screen(block, searches);

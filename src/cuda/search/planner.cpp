@@ -289,13 +289,23 @@ void SearchPlanner::choose_layout(const SearchSteps& steps, const SearchCosts& c
   is_crowded_ = costs.is_crowded();
 }
 
-std::optional<SearchLayout> SearchPlanner::lay_out(const SearchSteps& steps, const Outlook& outlook,
-                                                   int32_t depth) const {
+PrincipalAxes SearchPlanner::axes_for(const SearchSteps& steps, int32_t depth) {
   const engine::Shape& shape = steps.model.shape;
+  if (kept_axes_ && std::ssize(kept_axes_->centre) == shape.dims && depth <= kept_depth_ &&
+      kept_depth_ <= steps.tiling.search_depth)
+    return *kept_axes_;
   const int count = SearchMethod{depth}.axes();
-  const std::vector<double> sample =
-      steps.sample_centroids(std::min<int64_t>(shape.clusters, PrincipalAxes::useful_points(count)));
-  SearchLayout layout = {.axes = PrincipalAxes(threads_, sample, shape.dims, count), .method = {depth, true}};
+  const int64_t points = std::min<int64_t>(shape.clusters, PrincipalAxes::useful_points(count));
+  PrincipalAxes axes(threads_, steps.sample_centroids(points), shape.dims, count);
+  if (steps.has_ceilings()) {
+    kept_axes_ = axes;
+    kept_depth_ = depth;
+  }
+  return axes;
+}
+
+std::optional<SearchLayout> SearchPlanner::lay_out(const SearchSteps& steps, const Outlook& outlook, int32_t depth) {
+  SearchLayout layout = {.axes = axes_for(steps, depth), .method = {depth, true}};
   const double reach = layout.axes.reach > 0 ? layout.axes.reach : outlook.usual_distance;
   const double usual_distance = outlook.usual_distance > 0x1p-30 * reach ? outlook.usual_distance : 0x1p-30 * reach;
   layout.global_scale = scale_for(std::max(reach, usual_distance), 10);

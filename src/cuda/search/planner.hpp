@@ -12,6 +12,8 @@ class SearchPlanner {
 
   /// Follows `Ops::prepare_centroids`.
   void note_centroids(const engine::Model& model, engine::Visit visit);
+  /// Rounds of seeding draw their centroids from the same rows, so they share axes until a block has no ceilings.
+  void forget_axes() { kept_axes_.reset(); }
   /// Returns whether these rows are spared the full filter. If so, the device is ready for `run`.
   bool prepare(const SearchSteps& steps, const SketchSteps& sketches);
   /// Decides the rows that `filter` would score, and leaves it a list of those that it could not.
@@ -41,8 +43,8 @@ class SearchPlanner {
   /// The depth that is worth a trial, if the filter would take so long; or 0.
   [[nodiscard]] int32_t next_depth(const SearchSteps& steps, const SearchCosts& costs, const Outlook& outlook,
                                    double filter_seconds) const;
-  [[nodiscard]] std::optional<SearchLayout> lay_out(const SearchSteps& steps, const Outlook& outlook,
-                                                    int32_t depth) const;
+  [[nodiscard]] PrincipalAxes axes_for(const SearchSteps& steps, int32_t depth);
+  [[nodiscard]] std::optional<SearchLayout> lay_out(const SearchSteps& steps, const Outlook& outlook, int32_t depth);
 
   ThreadPool& threads_;
 
@@ -60,6 +62,9 @@ class SearchPlanner {
   bool keeps_sketches_ = false;  ///< Of all rows, from an earlier pass.
   float scan_share_ = 1;
   bool is_crowded_ = false;
+
+  std::optional<PrincipalAxes> kept_axes_;
+  int32_t kept_depth_ = 0;
 };
 
 }  // namespace flashkmeans::gpu
