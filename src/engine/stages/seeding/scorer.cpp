@@ -10,6 +10,13 @@ constexpr int64_t kFewestRows = 256;
 /// Their results fit the slots of the downloads, so the device need not wait for the host to take them.
 constexpr int64_t kMostRows = 1 << 19;
 constexpr int64_t kMostBytes = 1 << 28;
+constexpr int64_t kMostGrowth = 4;
+
+/// The power of two under `count`, or 0.
+template <class T>
+T below(T count) {
+  return static_cast<T>(std::bit_floor(static_cast<uint64_t>(count - 1)));
+}
 
 }  // namespace
 
@@ -17,8 +24,7 @@ Scorer::Scorer(const Executor& exec, const Task& task, const Layout& layout, int
     : exec_(exec),
       most_rows_(std::max<int64_t>(rows, 1)),
       most_centres_(most_centres),
-      most_block_rows_(static_cast<int32_t>(std::min({most_rows_, std::clamp(layout.block_rows, kFewestRows, kMostRows),
-                                                      kMostBytes / (2 * int64_t{task.dims()} + 64)}))) {
+      allowed_rows_(std::max(layout.block_rows, kFewestRows)) {
   model_.shape = {.type = task.rows.type(),
                   .dims = task.dims(),
                   .metric = task.cosine() ? Metric::cosine : Metric::l2,
@@ -30,14 +36,29 @@ Scorer::Scorer(const Executor& exec, const Task& task, const Layout& layout, int
 }
 
 // It changes only just above powers of two, as `device_bytes` assumes.
-int32_t Scorer::block_rows_for(int32_t centres) const {
+int64_t Scorer::best_rows_for(int32_t centres) const {
   Shape shape = model_.shape;
   shape.clusters =
       static_cast<int32_t>(std::min<int64_t>(std::bit_ceil(static_cast<uint32_t>(centres)), most_centres_));
   shape.rows = most_rows_;
   shape.block_rows = 1;
   shape.aligned = false;
-  return static_cast<int32_t>(std::min<int64_t>(most_block_rows_, exec_.ops.footprint(shape).best_block_rows));
+  return std::min({most_rows_, kMostRows, kMostBytes / (2 * int64_t{shape.dims} + 64),
+                   int64_t{exec_.ops.footprint(shape).best_block_rows}});
+}
+
+// The layout's blocks suit the most centres. Fewer need less scratch for a row, and so get larger blocks.
+int32_t Scorer::block_rows_for(int32_t centres) const {
+  const int64_t best = best_rows_for(centres);
+  return static_cast<int32_t>(
+      std::min(best, allowed_rows_ * std::clamp<int64_t>(best / best_rows_for(most_centres_), 1, kMostGrowth)));
+}
+
+int32_t Scorer::most_block_rows() const {
+  int32_t most = 0;
+  for (int32_t centres = most_centres_; centres > 0; centres = below(centres))
+    most = std::max(most, block_rows_for(centres));
+  return most;
 }
 
 int64_t Scorer::carve(void* memory, const Shape& shape, Model& model, Block& block, Turns& turns) const {
@@ -61,13 +82,12 @@ int64_t Scorer::bytes_for_shape(const Shape& shape) const {
 
 // A back end may need more for fewer centres or rows, since it changes its kernels just above powers of two.
 int64_t Scorer::device_bytes() const {
-  const auto below = []<class T>(T count) { return static_cast<T>(std::bit_floor(static_cast<uint64_t>(count - 1))); };
   int64_t bytes = 0;
   Shape shape = model_.shape;
   const int64_t fewest_rows = shape.search == Switch::automatic ? 1 : most_rows_;
-  for (shape.rows = most_rows_; shape.rows >= fewest_rows; shape.rows = below(shape.rows)) {
-    for (shape.clusters = most_centres_; shape.clusters > 0; shape.clusters = below(shape.clusters)) {
-      shape.block_rows = block_rows_for(shape.clusters);
+  for (shape.clusters = most_centres_; shape.clusters > 0; shape.clusters = below(shape.clusters)) {
+    shape.block_rows = block_rows_for(shape.clusters);
+    for (shape.rows = most_rows_; shape.rows >= fewest_rows; shape.rows = below(shape.rows)) {
       for (const bool aligned : {false, true}) {
         shape.aligned = aligned;
         bytes = std::max(bytes, bytes_for_shape(shape));

@@ -15,7 +15,7 @@ class Scorer {
   Scorer(const Executor& exec, const Task& task, const Layout& layout, int64_t rows, int32_t most_centres);
   /// What it takes once it is used.
   [[nodiscard]] int64_t device_bytes() const;
-  [[nodiscard]] int32_t most_block_rows() const { return most_block_rows_; }
+  [[nodiscard]] int32_t most_block_rows() const;
   /// It scores so many at a time against the latest centres.
   [[nodiscard]] int32_t block_rows() const { return model_.shape.block_rows; }
 
@@ -37,13 +37,14 @@ class Scorer {
   /// Returns the bytes that the arrays take.
   int64_t carve(void* memory, const Shape& shape, Model& model, Block& block, Turns& turns) const;
   [[nodiscard]] int64_t bytes_for_shape(const Shape& shape) const;
+  [[nodiscard]] int64_t best_rows_for(int32_t centres) const;
   [[nodiscard]] int32_t block_rows_for(int32_t centres) const;
   void begin(const RowBlock& rows);
 
   const Executor& exec_;
   int64_t most_rows_;
   int32_t most_centres_;
-  int32_t most_block_rows_;
+  int64_t allowed_rows_;
   Model model_;
   Block block_;
   Turns turns_;
