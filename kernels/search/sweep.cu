@@ -55,7 +55,8 @@ __device__ __forceinline__ uint32_t transposed(uint32_t bits) {
 template <class Sweep>
 class SegmentMarks {
  public:
-  __device__ __forceinline__ SegmentMarks(const SearchArgs& args, int32_t word) {
+  /// The earlier marks stay until the first is added.
+  __device__ __forceinline__ void load_limits(const SearchArgs& args, int32_t word) {
     if constexpr (Sweep::kIsCoded)
       limits_ = reinterpret_cast<const Quad<int32_t>*>(args.arrays.limits)[word * (kWarp / 4) + lane_number() / 4];
   }
@@ -109,7 +110,8 @@ __global__ __launch_bounds__(kWarpThreads, Sweep::kSteps > 4 ? 1 : 2) void sweep
   const int32_t first = static_cast<int32_t>(blockIdx.y) * kSegmentTiles;
   const int tiles = lesser(kSegmentTiles, tile_count(args) - first);
   const ProjectedRows<Sweep::kSteps> rows(Sweep::rows(args), word);
-  SegmentMarks<Sweep> marks(args, word);
+  SegmentMarks<Sweep> marks;
+  marks.load_limits(args, word);
 #pragma unroll 1
   for (int tile = 0; tile < tiles; ++tile) {
     int32_t least[4] = {INT32_MAX, INT32_MAX, INT32_MAX, INT32_MAX};
@@ -167,10 +169,19 @@ __global__ __launch_bounds__(Sweep::kConsumers + 128,
   } else {
     ptx::claim_registers<Sweep::kRegisters>();
     typename Sweep::Score scores[kSweepTile / 2] = {};
+    SegmentMarks<Sweep> marks;
+    struct {
+      int32_t first, tiles, word;
+    } done = {0, 0, words};
+    const auto write_marks = [&] {
+      if (done.word < words) marks.write(args, done.first, done.tiles, done.word);
+    };
     over_items([&](int32_t row_tile, int32_t first, int tiles) {
       const int32_t word = row_tile * (kConsumers / kWarp) + warp;
       const ProjectedRows<Sweep::kSteps> rows(Sweep::rows(args), lesser(word, words - 1));
-      SegmentMarks<Sweep> marks(args, lesser(word, words - 1));
+      marks.load_limits(args, lesser(word, words - 1));
+      write_marks();  // While the rows are on their way.
+      done = {first, tiles, word};
 #pragma unroll 1
       for (int left = tiles; left > 0; left -= Sweep::kStageTiles, ring.advance()) {
         ring.wait_full();
@@ -186,8 +197,8 @@ __global__ __launch_bounds__(Sweep::kConsumers + 128,
         }
         if (lane_number() == 0) ring.release();
       }
-      if (word < words) marks.write(args, first, tiles, word);
     });
+    write_marks();
   }
 #endif
 }
