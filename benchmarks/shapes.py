@@ -133,6 +133,7 @@ SMALL_CALLS = [
     Shape("codebook", 16_384, 256, 1024, "bfloat16", target=1.2),
     Shape("few-rows", 1024, 128, 256, "bfloat16"),
     Shape("narrow-heads", 32_768, 64, 256, "bfloat16", batch=16),
+    Shape("few-centroids", 2 * M, 128, 64, "bfloat16"),
     Shape("wide-codebook", 65_536, 512, 4096, "bfloat16"),
 ]
 

@@ -3,6 +3,7 @@
 #include "assign/epilogue.cuh"
 #include "assign/raw_rows.hpp"
 #include "prepare/rounding.cuh"
+#include "search/quads.cuh"
 
 namespace flashkmeans::kernels {
 
@@ -39,15 +40,11 @@ __device__ __forceinline__ void prepare_fragments(const FilterArgs& args, const 
     prepare_words<T>(fragments[step].x, fragments[step].z, middle, scale, sums[0]);
     prepare_words<T>(fragments[step].y, fragments[step].w, middle, scale, sums[1]);
   }
-  // Each lane finishes the sums of its own row, and its neighbour those of the other.
-  const bool odd = thread % 2 != 0;
-  const auto total = [&](float first_row, float second_row) {
-    const float half = (odd ? second_row : first_row) + __shfl_xor_sync(kWholeWarp, odd ? first_row : second_row, 1);
-    return half + __shfl_xor_sync(kWholeWarp, half, 2);
-  };
+  const bool odd = own_of_two() != 0;
   constexpr bool kRounded = !std::is_same_v<T, Half>;
   const RowNorms norms = norms_of(
-      {total(sums[0].square, sums[1].square), kRounded ? total(sums[0].residual, sums[1].residual) : 0}, kRounded);
+      {quad_total({sums[0].square, sums[1].square}), kRounded ? quad_total({sums[0].residual, sums[1].residual}) : 0},
+      kRounded);
   own.norms = PackedNorms::pack(norms);
   const float other_offset = __shfl_xor_sync(kWholeWarp, norms.half_square, 1);
   offsets[0] = odd ? other_offset : norms.half_square;

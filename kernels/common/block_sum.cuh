@@ -14,18 +14,23 @@ struct BlockWideSum {
     if (threadIdx.x < WideSum::kLimbs) limbs[threadIdx.x] = 0;
   }
 
-  /// The whole warp calls it together.
-  __device__ __forceinline__ void add(double value) {
+  /// The whole warp calls it together. With a `total`, which takes what overflows, there may be any number of terms.
+  __device__ __forceinline__ void add(double value, WideSum* total = nullptr) {
     uint32_t digits[WideSum::kDigits];
     const int first = WideSum::split(value, digits);
-#if __CUDA_ARCH__ >= 800
-    const unsigned peers = __match_any_sync(kWholeWarp, first);
+    const auto lane = static_cast<int>(threadIdx.x % kWarp);
+    // Mostly one turn, for all values that begin at the same limb.
+    for (int own = value != 0 ? first : -1, turn = warp_max(own); turn >= 0; turn = warp_max(own)) {
+      uint32_t sum = 0;
 #pragma unroll
-    for (uint32_t& digit : digits) digit = __reduce_add_sync(peers, digit);
-    if (threadIdx.x % kWarp != __ffs(static_cast<int>(peers)) - 1) return;
-#endif
-#pragma unroll
-    for (int i = 0; i < WideSum::kDigits; ++i) atomicAdd(&limbs[first + i], digits[i]);
+      for (int i = 0; i < WideSum::kDigits; ++i) {
+        const int digit = warp_sum(own == turn ? static_cast<int>(digits[i]) : 0);
+        if (lane == i) sum = digit;
+      }
+      if (own == turn) own = -1;
+      const uint32_t before = lane < WideSum::kDigits ? atomicAdd(&limbs[turn + lane], sum) : 0;
+      if (total != nullptr && before + sum < before) add_to(&total->limbs[turn + lane], int64_t{1} << 32);
+    }
   }
 
   __device__ void add_into(WideSum& total) const {

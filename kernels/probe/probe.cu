@@ -1,8 +1,7 @@
 // A warpgroup takes 64 cases through one product of each kind.
 #include "probe/probe.hpp"
 #include "ptx/int8.cuh"
-#include "ptx/mma.cuh"
-#include "ptx/wgmma.cuh"
+#include "ptx/stored.cuh"
 
 namespace flashkmeans::kernels {
 namespace {
@@ -20,17 +19,23 @@ __device__ __forceinline__ void start_rows(T (&sums)[kCount], T first_row, T sec
   for (int i = 0; i < kCount; ++i) sums[i] = i % 4 < 2 ? first_row : second_row;
 }
 
+__device__ __forceinline__ uint32_t shortened(uint32_t halves) {
+  const auto of_half = [&](int shift) { return ProbeCase::shortened({static_cast<uint16_t>(halves >> shift)}).bits; };
+  return of_half(0) | uint32_t{of_half(16)} << 16;
+}
+
 __global__ __launch_bounds__(kThreads) void probe_kernel() {
-  __shared__ __align__(1024) uint32_t tiles[2 * kCodeTileWords + kHalfTileWords];
+  __shared__ __align__(1024) uint32_t tiles[2 * kCodeTileWords + 2 * kHalfTileWords];
   const auto thread = static_cast<int>(threadIdx.x);
   const int index = static_cast<int>(blockIdx.x) * kProbeRows + thread / 32 * 16 + thread % 32 / 4;
   const ProbeCase first(index);
   const ProbeCase second(index + 8);
   const uint32_t factors = first.factor().bits * 0x10001U;
-  for (int word = thread; word < 2 * kCodeTileWords + kHalfTileWords; word += kThreads)
-    tiles[word] = word < kCodeTileWords       ? first.row_codes()
-                  : word < 2 * kCodeTileWords ? first.column_codes()
-                                              : factors;
+  for (int word = thread; word < 2 * kCodeTileWords + 2 * kHalfTileWords; word += kThreads)
+    tiles[word] = word < kCodeTileWords                        ? first.row_codes()
+                  : word < 2 * kCodeTileWords                  ? first.column_codes()
+                  : word < 2 * kCodeTileWords + kHalfTileWords ? factors
+                                                               : shortened(factors);
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   ptx::fence_async_proxy();
 #endif
@@ -66,6 +71,13 @@ __global__ __launch_bounds__(kThreads) void probe_kernel() {
   start_rows(products, ProbeCase::kCodeStart, ProbeCase::kCodeStart);
   ptx::multiply_codes_by_warpgroup(products, row_codes, column_codes, first.adds_codes());
   answer.codes_by_wgmma = own(products[0], products[2]);
+  const uint4 short_rows[1] = {
+      {shortened(rows[0].x), shortened(rows[0].y), shortened(rows[0].z), shortened(rows[0].w)}};
+  float short_sums[32];
+  start_rows(short_sums, first.start(), second.start());
+  ptx::multiply_tile_of<BFloat16>(short_sums, short_rows,
+                                  ptx::shared_address(tiles + 2 * kCodeTileWords + kHalfTileWords));
+  answer.wgmma_bf16 = own(short_sums[0], short_sums[2]);
 #endif
   if (thread % 4 < 2) device_answers[index + thread % 2 * 8] = answer;
 }

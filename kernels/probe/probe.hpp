@@ -21,6 +21,11 @@ class ProbeCase {
  public:
   FK_PORTABLE explicit ProbeCase(int index) : row_(index % kProbeRows), product_(index / kProbeRows) {}
 
+  /// An operand of the same case in bfloat16.
+  FK_PORTABLE static BFloat16 shortened(Half operand) {
+    return {static_cast<uint16_t>(bits_as<uint32_t>(to_float(operand)) >> 16)};
+  }
+
   [[nodiscard]] FK_PORTABLE Half factor() const {
     const uint64_t bits = RandomStream{1}.bits(product_);
     if (product_ % 4 == 0) return half(0, 0, 0);
@@ -82,6 +87,7 @@ struct ProbeAnswer {
   float wgmma;
   int32_t codes_by_mma;
   int32_t codes_by_wgmma;
+  float wgmma_bf16;
 };
 
 /// Fills `kProbeCases` answers in host memory, and waits for that. It allocates nothing.

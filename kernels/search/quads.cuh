@@ -18,16 +18,17 @@ __device__ __forceinline__ T of_quad_row(T own, int row) {
 __device__ __forceinline__ int own_of_two() { return static_cast<int>(threadIdx.x) % 2; }
 
 /// The quad's `values` for the lane's own row of two, combined.
-template <class Combine>
-__device__ __forceinline__ float across_two(const float (&values)[2], Combine combine) {
+template <class T, class Combine>
+__device__ __forceinline__ T across_two(const T (&values)[2], Combine combine) {
   const bool is_second = own_of_two() == 1;
-  const float half =
+  const T half =
       combine(is_second ? values[1] : values[0], __shfl_xor_sync(kWholeWarp, is_second ? values[0] : values[1], 1));
   return combine(half, __shfl_xor_sync(kWholeWarp, half, 2));
 }
 
-__device__ __forceinline__ float quad_total(const float (&values)[2]) {
-  return across_two(values, [](float a, float b) { return a + b; });
+template <class T>
+__device__ __forceinline__ T quad_total(const T (&values)[2]) {
+  return across_two(values, [](T a, T b) { return a + b; });
 }
 
 __device__ __forceinline__ float quad_least(const float (&values)[2]) {

@@ -171,7 +171,7 @@ _OTHERS = (("torch", "Tensor", PyTorch), ("cupy", "ndarray", CuPy), ("jax", "Arr
 _by_type: dict[type, NumPy] = {np.ndarray: NUMPY}
 
 
-def _framework_of(value: object) -> NumPy | None:
+def known_framework(value: object) -> NumPy | None:
     if (framework := _by_type.get(type(value))) is not None:
         return framework
     for module_name, type_name, adapter in _OTHERS:
@@ -184,12 +184,12 @@ def _framework_of(value: object) -> NumPy | None:
 def is_array(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return not value.dtype.hasobject
-    return type(value) in _by_type or _framework_of(value) is not None
+    return type(value) in _by_type or known_framework(value) is not None
 
 
 def adopt(value: object) -> tuple[Array, NumPy]:
     """The value as an array of a known framework, and that framework."""
-    if (framework := _by_type.get(type(value)) or _framework_of(value)) is not None:
+    if (framework := _by_type.get(type(value)) or known_framework(value)) is not None:
         return value, framework
     if np.ma.is_masked(value):  # type: ignore[no-untyped-call, unused-ignore]
         raise ValueError("the array has masked values; fill them or leave their rows out")

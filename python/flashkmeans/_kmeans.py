@@ -10,7 +10,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from flashkmeans import _core
 from flashkmeans._engines import Engine, make_room, release_idle_engines
-from flashkmeans._frameworks import Array, adopt
+from flashkmeans._frameworks import NUMPY, Array, adopt, known_framework
 from flashkmeans._inputs import Data, Model, given_prices, open_data, open_model
 from flashkmeans._options import (
     Empty,
@@ -29,11 +29,21 @@ from flashkmeans._options import (
 from flashkmeans._ranks import Ranks, across_ranks
 from flashkmeans._reading import NO_LIMITS, Limits, Reading, Unpack, warn
 from flashkmeans._results import MemoryPlan, OnProgress, Result, relay
+from flashkmeans._values import import_in_place
 
 _Arguments = ParamSpec("_Arguments")
 _Value = TypeVar("_Value")
 
 _SEEDINGS = ("kmeans++", "k-means++", "random")
+_PLAIN_ASSIGNMENT = {
+    "by_prices": False,
+    "command": "assign",
+    "metric": "l2",
+    "init": "file",
+    "weighted": False,
+    "columns": (),
+    "shards": (),
+}
 
 
 @across_ranks
@@ -170,6 +180,10 @@ def assign(
     With `prices`, a row's label has the least distance plus price. Give one for each cluster, or True for those of a
     result that had a size limit.
     """
+    is_plain = metric is weights is max_size is balance is prices is nearest is row_offsets is on_progress is None
+    is_plain = is_plain and not (distances or group or process_group or reading) and device == "auto"
+    if is_plain and (result := _assign_on_gpu(x, centroids)) is not None:
+        return result
     model = open_model(centroids)
     if metric is None and model.metric is None:
         raise ValueError("this result does not record its metric; give metric=")
@@ -190,16 +204,46 @@ def assign(
         **limit,
     )
     run = {
+        **_PLAIN_ASSIGNMENT,
         **limit,
         "by_prices": bool(charged),
-        "command": "assign",
         "metric": chosen_metric,
-        "init": "file",
         "start_rows": k,
         "weighted": weights is not None,
     }
     shape = (*problems, k, dims)
     return _run(device, data, given, settings, rows, shape, distances, group, listed, bool(limit), process_group, run)
+
+
+def _assign_on_gpu(x: Array, centroids: Array) -> Result | None:
+    """`assign` with no options, whose general way takes longer than a small call's kernels.
+
+    None unless both arrays can be read as they are, on one GPU. Also None if memory is short.
+    """
+    if (framework := known_framework(x)) is None or framework is NUMPY or type(centroids) is not type(x):
+        return None
+    if x.ndim not in (2, 3) or centroids.ndim not in (2, 3):
+        return None
+    rows, given = import_in_place(x, framework), import_in_place(centroids, framework)
+    if rows is None or given is None or not 0 <= rows.gpu == given.gpu:
+        return None
+    framework.refuse_capture()
+    *problems, count, dims = rows.shape
+    k = given.shape[-2]
+    record = {**_PLAIN_ASSIGNMENT, "start_rows": k}
+
+    def work(engine: _core.Engine) -> Result:
+        empty, address = framework.empty, framework.address
+        wide, counts = empty(x, (*problems, k, dims), "float64"), empty(x, (*problems, k), "int64")
+        labels = empty(x, (*problems, count), "int32")
+        addresses = [address(wide), address(counts), address(labels) or address(wide), 0, 0, 0, 0, 0, 0]
+        report = engine.run(rows, given, _core.make_settings(), framework.stream(x), addresses)
+        return Result(wide, counts, labels, None, None, None, report, record)
+
+    try:
+        return _use_idle_engine(f"cuda:{rows.gpu}", work)
+    except (MemoryError, framework.memory_error()):
+        return None
 
 
 def release_memory() -> None:
@@ -278,9 +322,7 @@ Device = str | Plan | AutoDevice
 _idle_engines: dict[str | AutoDevice, list[Engine]] = {}
 
 
-def _use_idle_engine(device: str | AutoDevice, data: Data, work: Callable[[_core.Engine], Result]) -> Result:
-    if device == "auto" and (gpu := data.operand.gpu) >= 0:
-        device = f"cuda:{gpu}"
+def _use_idle_engine(device: str | AutoDevice, work: Callable[[_core.Engine], Result], keep: bool = True) -> Result:
     try:
         engine = _idle_engines[device].pop()
     except (KeyError, IndexError):
@@ -290,8 +332,7 @@ def _use_idle_engine(device: str | AutoDevice, data: Data, work: Callable[[_core
     except BaseException:
         engine.release()  # The traceback would keep it alive.
         raise
-    # A file may have filled all the memory there is, and allocating is cheap beside reading.
-    if data.array is not None:
+    if keep:
         _idle_engines.setdefault(device, []).append(engine)
     return result
 
@@ -340,9 +381,12 @@ def _run(
     def attempt() -> Result:
         if isinstance(device, Plan):
             return device._engine.use(work)
-        if ranks and device == "auto" and ranks.gpu is not None and data.operand.gpu < 0 and _core.gpus():
-            return _use_idle_engine(f"cuda:{ranks.gpu}", data, work)
-        return _use_idle_engine(device if isinstance(device, AutoDevice) else str(device), data, work)
+        gpu = data.operand.gpu
+        if gpu < 0 and ranks and device == "auto" and ranks.gpu is not None and _core.gpus():
+            gpu = ranks.gpu
+        name = device if isinstance(device, AutoDevice) else str(device)
+        # A file may have filled all the memory there is, and allocating is cheap beside reading.
+        return _use_idle_engine(f"cuda:{gpu}" if name == "auto" and gpu >= 0 else name, work, data.array is not None)
 
     record["columns"], record["shards"] = data.names, ()
     result = attempt() if ranks else retry_if_memory_is_short(data, attempt)

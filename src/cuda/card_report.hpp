@@ -5,7 +5,7 @@
 
 namespace flashkmeans::gpu {
 
-/// The largest error of one instruction: for fp16 in the units of docs/bound.md, and for 8 bits as it is.
+/// The largest error of one instruction: for 16 bits in the units of docs/bound.md, and for 8 bits as it is.
 struct ProbeFinding {
   std::string instruction;
   double error = 0;

@@ -8,6 +8,7 @@
 #include "base/arena.hpp"
 #include "base/trace.hpp"
 #include "common/elementwise.hpp"
+#include "cuda/direct_ops.hpp"
 #include "cuda/minibatch_ops.hpp"
 #include "cuda/search/planner.hpp"
 #include "seed/greedy.hpp"
@@ -300,9 +301,10 @@ struct GroupScratch {
   size_t bytes = 0;
 };
 
-class CudaOps final : public engine::Ops {
+class CudaOps final : public engine::Ops, public CudaDirectOps {
  public:
-  CudaOps(CudaDevice& device, ThreadPool& threads) : device_(device), planner_(threads), minibatch_(device) {}
+  CudaOps(CudaDevice& device, ThreadPool& threads)
+      : CudaDirectOps(device), device_(device), planner_(threads), minibatch_(device) {}
 
   [[nodiscard]] engine::Footprint footprint(const engine::Shape& shape) const override {
     const Tiling tiling = choose_tiling(shape, device_.card());

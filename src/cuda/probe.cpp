@@ -23,14 +23,17 @@ struct ExactStep {
   double unit = 0;  ///< 2^-23 of the largest partial sum, in whatever order a card adds.
 };
 
-ExactStep exact_step(const ProbeCase& step) {
+ExactStep exact_step(const ProbeCase& step, bool shortened) {
+  const auto wide = [&](Half operand) {
+    return shortened ? to_double(ProbeCase::shortened(operand)) : to_double(operand);
+  };
   const auto as_aligned = [](double operand) { return std::max<double>(std::abs(operand), kernels::kSmallestNormal); };
-  const double factor = to_double(step.factor());
+  const double factor = wide(step.factor());
   double sum = step.start();
   double positive = std::max(sum, 0.0);
   double negative = std::max(-sum, 0.0);
   for (int place = 0; place < kernels::kProbeDepth; ++place) {
-    const double value = to_double(step.value(place));
+    const double value = wide(step.value(place));
     sum += value * factor;
     (value * factor > 0 ? positive : negative) += as_aligned(value) * as_aligned(factor);
   }
@@ -79,14 +82,17 @@ std::vector<ProbeFinding> judge_probe(std::span<const kernels::ProbeAnswer> answ
                                         {"fp16 mma.sync k8", 0, kernels::kAnyCardUnits - kUnitsForTheNorm},
                                         {"int8 mma.sync", 0, 0},
                                         {"fp16 wgmma", 0, kHopperUnits - kUnitsForTheNorm},
-                                        {"int8 wgmma", 0, 0}};
+                                        {"int8 wgmma", 0, 0},
+                                        {"bf16 wgmma", 0, kHopperUnits - kUnitsForTheNorm}};
   if (!hopper) findings.resize(3);
   for (int index = 0; index < std::ssize(answers); ++index) {
     const kernels::ProbeAnswer& answer = answers[index];
-    const auto [sum, unit] = exact_step(ProbeCase(index));
+    const auto [sum, unit] = exact_step(ProbeCase(index), false);
+    const auto [short_sum, short_unit] = exact_step(ProbeCase(index), true);
     const double product = exact_code_product(ProbeCase(index));
-    const double errors[] = {(answer.mma - sum) / unit, (answer.mma_k8 - sum) / unit, answer.codes_by_mma - product,
-                             (answer.wgmma - sum) / unit, answer.codes_by_wgmma - product};
+    const double errors[] = {(answer.mma - sum) / unit,       (answer.mma_k8 - sum) / unit,
+                             answer.codes_by_mma - product,   (answer.wgmma - sum) / unit,
+                             answer.codes_by_wgmma - product, (answer.wgmma_bf16 - short_sum) / short_unit};
     for (size_t i = 0; i < findings.size(); ++i)
       findings[i].error = std::isnan(errors[i]) ? HUGE_VAL : std::max(findings[i].error, std::abs(errors[i]));
   }

@@ -1,6 +1,6 @@
 flashkmeans_part(engine
   call/arguments.cpp call/engine.cpp call/partition.cpp call/pipeline.cpp call/scheduler.cpp call/stage_entries.cpp
-  call/queued_call.cpp call/stage_list.cpp
+  call/direct_call.cpp call/queued_call.cpp call/stage_list.cpp
   comm/collectives.cpp
   memory/budgets.cpp memory/host_memory.cpp memory/plan.cpp memory/pool.cpp
   rows/gather.cpp rows/prefetcher.cpp rows/reader_pool.cpp rows/result_downloads.cpp rows/row_input.cpp

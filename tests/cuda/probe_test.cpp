@@ -19,8 +19,9 @@ struct CardModel {
   int kept_bits = 25;
   bool flushes_subnormals = false;
 
-  [[nodiscard]] float step(const ProbeCase& step) const {
+  [[nodiscard]] float step(const ProbeCase& step, bool shortened) const {
     const auto operand = [&](Half value) {
+      if (shortened) return to_double(ProbeCase::shortened(value));
       return flushes_subnormals && (value.bits & 0x7c00) == 0 ? 0 : to_double(value);
     };
     const auto exponent = [](Half value) { return std::max(value.bits >> 10 & 31, 1) - 15; };
@@ -46,8 +47,8 @@ struct CardModel {
       for (int j = 0; j < ProbeCase::kCodeDepth; ++j)
         product +=
             static_cast<int8_t>(one.row_codes() >> j % 4 * 8) * static_cast<int8_t>(one.column_codes() >> j % 4 * 8);
-      const float sum = step(one);
-      all.push_back({sum, sum, sum, product, product});
+      const float sum = step(one, false);
+      all.push_back({sum, sum, sum, product, product, step(one, true)});
     }
     return all;
   }
@@ -64,13 +65,14 @@ TEST(Probe, PassesTheModelsOfKnownCardsAndNearlyReachesTheirBounds) {
   const auto hopper = CardModel{16, 25}.answers();
   EXPECT_EQ(failures(hopper, true), "");
   EXPECT_GT(judge_probe(hopper, true)[3].error, 3.9);
+  EXPECT_GT(judge_probe(hopper, true)[5].error, 3.9);
   const auto ampere = CardModel{8, 24}.answers();
   EXPECT_EQ(failures(ampere, false), "");
   EXPECT_GT(judge_probe(ampere, false)[0].error, 7.9);
 }
 
 TEST(Probe, FailsOneBitFewerAndFlushedSubnormals) {
-  EXPECT_EQ(failures(CardModel{16, 24}.answers(), true), "fp16 wgmma;");
+  EXPECT_EQ(failures(CardModel{16, 24}.answers(), true), "fp16 wgmma;bf16 wgmma;");
   for (const CardModel card : {CardModel{16, 23}, CardModel{8, 23}, CardModel{16, 13}, CardModel{16, 25, true}})
     EXPECT_EQ(failures(card.answers(), false), "fp16 mma.sync;fp16 mma.sync k8;") << card.kept_bits;
 }

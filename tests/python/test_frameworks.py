@@ -56,6 +56,16 @@ def test_start_and_weights_may_be_anywhere(framework, x):
     assert_same(flashkmeans.fit(x, **there), expected)
 
 
+@pytest.mark.parametrize(("shape", "sets"), [((300, 24), ()), ((3, 100, 24), ()), ((3, 100, 24), (3,)), ((0, 24), ())])
+def test_assign_without_options_gives_the_whole_result(framework, x, shape, sets):
+    values = x.ravel().astype(np.float16)
+    rows, centroids = (values[: np.prod(size)].reshape(size) for size in (shape, (*sets, 7, 24)))
+    result = flashkmeans.assign(framework.put(rows), framework.put(centroids))
+    expected = flashkmeans.assign(rows, centroids, device="cpu")
+    assert_same(result, expected, framework.get)
+    assert result._run == expected._run
+
+
 def test_assign_repeats_a_weighted_batch_with_every_output(framework, x):
     batch, weights = x.reshape(2, 300, 12), np.linspace(0, 2, 600).reshape(2, 300)
     expected = on_cpu(batch, 5, weights=weights, distances=True, group=True)

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/trace.hpp"
+#include "engine/call/direct_call.hpp"
 
 namespace flashkmeans::engine {
 namespace {
@@ -147,9 +148,11 @@ DeviceReport Engine::serve(int member, ThreadGroup* group, const Call& call) {
     const bool reads_host = !call.rows.on_device() || (call.weighted && !call.weights.on_device()) ||
                             (call.given > 0 && !call.start.on_device());
     if (reads_host) device.synchronize(Lane::compute);
-    DeviceReport report = schedule(state, comm, call, Mode::run);
+    const bool has_budget = resources_.device_memory > 0 || resources_.host_memory > 0;
+    std::optional<DeviceReport> report = has_budget ? std::nullopt : assign_directly(state, comm, call);
+    if (!report) report = schedule(state, comm, call, Mode::run);
     scope.succeeded = true;
-    return report;
+    return *std::move(report);
   } catch (...) {
     comm.fail();
   }

@@ -156,7 +156,8 @@ QueuedCall::QueuedCall(const Backend& backend, ValidityOps& validity, const Queu
   if (fits() && rows_each < call.clusters)
     refuse(std::to_string(call.clusters) + " clusters are more than the " + std::to_string(rows_each) + " rows");
   sums_ = {widest_format(rows_.type(), request.metric == Metric::cosine, rows_each), {}, rows_.dims(), call.clusters};
-  if (rows_each == 0) return;
+  if (!fits()) direct_ = DirectStep::of(ops_, rows_, start_, request.metric, false);
+  if (rows_each == 0 || direct_) return;
 
   const int64_t problems = std::min({rows_.problems(), kMostGroupProblems, kMaxClusters / call.clusters});
   const int64_t best_rows = ops_.footprint(shape_of(problems)).best_block_rows;
@@ -182,6 +183,7 @@ Shape QueuedCall::shape_of(int64_t problems) const {
 
 size_t QueuedCall::workspace_bytes() const {
   if (rows_.rows() == 0) return 0;
+  if (direct_) return Arena::kAlignment + direct_->workspace_bytes;
   const auto bytes_from = [&](int64_t first) { return Group(*this, first, nullptr, nullptr, nullptr).bytes; };
   const int64_t last = (rows_.problems() - 1) / group_problems_ * group_problems_;
   return Arena::kAlignment + (last == 0 ? bytes_from(0) : std::max(bytes_from(0), bytes_from(last)));
@@ -189,6 +191,7 @@ size_t QueuedCall::workspace_bytes() const {
 
 void QueuedCall::enqueue(void* workspace, int32_t* labels, double* centroids) const {
   void* aligned = static_cast<std::byte*>(workspace) + -reinterpret_cast<uintptr_t>(workspace) % Arena::kAlignment;
+  if (direct_) return direct_->ops->assign_directly({direct_->work.rows, direct_->work.centroids, labels}, aligned);
   for (int64_t first = 0; rows_.rows() > 0 && first < rows_.problems(); first += group_problems_) {
     double* own_centroids = fits() ? centroids + first * sums_.clusters * sums_.dims : nullptr;
     Group(*this, first, aligned, labels + first * request_.rows.rows, own_centroids).enqueue();

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "engine/backend/validity_ops.hpp"
+#include "engine/call/direct_call.hpp"
 #include "engine/rows/row_input.hpp"
 
 namespace flashkmeans::engine {
@@ -42,6 +43,7 @@ class QueuedCall {
   RowInput rows_;
   RowInput start_;
   SumLayout sums_;
+  std::optional<DirectStep> direct_;
   int64_t block_rows_ = 1;      ///< Of one problem.
   int64_t group_problems_ = 1;  ///< That share a block. Groups take turns in the workspace.
 };

@@ -1,0 +1,124 @@
+// Which centroids a thread's scores leave for a row. It keeps the minima of assign/epilogue.cuh, and docs/bound.md
+// derives the threshold.
+#pragma once
+
+#include "assign/epilogue.cuh"
+#include "direct/direct.hpp"
+
+namespace flashkmeans::kernels {
+
+constexpr int kDirectGroupMask = kMostDirectGroups - 1;
+
+struct DirectMargin {
+  float share;  ///< Of the largest partial sum.
+  float floor;  ///< What subnormal operands and underflow may count for in that.
+
+  DirectMargin(DType type, float accumulation)
+      : share(2.1F * accumulation), floor(type == DType::f16 ? 0x1p-21F : 0x1p-90F) {}
+
+  /// No scored centroid has a bias above `largest_bias`.
+  [[nodiscard]] __device__ __forceinline__ float threshold(float best, float half_square, float largest_bias) const {
+    const float both = best + half_square;
+    return fmaf(share, both + fminf(largest_bias, 2 * both) + floor, best);
+  }
+};
+
+/// Of the first `kUsed` columns. The others are padding.
+template <int kUsed>
+struct RowMinima {
+  int columns[kUsed];
+  int keys[3];
+
+  template <bool kFirst>
+  __device__ __forceinline__ void add(const float (&scores)[kGroupScores], int r, int group) {
+    const auto score = [&](int column) { return __float_as_int(scores[column / 2 * 4 + 2 * r + column % 2]); };
+    const auto of_three = [&](int i) { return __vimin3_s32(score(i), score(i + 1), score(i + 2)); };
+    const auto of_eight = [&](int i) {
+      return min(__vimin3_s32(of_three(i), score(i + 6), score(i + 7)), of_three(i + 3));
+    };
+    const int least = kUsed == kColumns ? min(of_eight(0), of_eight(8)) : of_eight(0);
+    if constexpr (kFirst) keys[0] = keys[1] = keys[2] = INT_MAX;
+    keep_least(keys, (least & ~kDirectGroupMask) | group);
+#pragma unroll
+    for (int i = 0; i < kUsed; ++i) columns[i] = kFirst ? score(i) : min(columns[i], score(i));
+  }
+};
+
+/// A thread's candidates, in ascending order: the same columns of evenly spaced groups.
+class Rivals {
+ public:
+  /// The whole warp calls it together.
+  template <int kUsed>
+  __device__ __forceinline__ Rivals(const RowMinima<kUsed>& minima, float half_square, float largest_bias,
+                                    DirectMargin margin) {
+    constexpr uint32_t kAllColumns = (1U << kUsed) - 1;
+    const int least = across_lanes(minima.keys[0], 4, [](int a, int b) { return min(a, b); });
+    const float best = __int_as_float(max(least, 0) | kDirectGroupMask);
+    const float threshold = margin.threshold(best, half_square, largest_bias);
+    uint32_t above = 0;
+#pragma unroll
+    for (int i = kUsed - 1; i >= 0; --i)
+      above = __funnelshift_l(__float_as_int(threshold - __int_as_float(minima.columns[i])), above, 1);
+    const bool may_overflow = !(best + half_square < 0x1p80F);
+    const int limit = __float_as_int(threshold) | kDirectGroupMask;
+    left_ = columns_ = may_overflow ? kAllColumns : above ^ kAllColumns;
+    group_ = minima.keys[0] & kDirectGroupMask;
+    other_group_ = kUsed < kColumns                          ? group_
+                   : may_overflow || minima.keys[2] <= limit ? kEveryGroup
+                   : minima.keys[1] <= limit                 ? minima.keys[1] & kDirectGroupMask
+                                                             : group_;
+  }
+
+  /// The sum of a quad's votes has 16 bits. It is `kOneVote` plus the label if there is only one candidate, or else
+  /// at least twice `kOneVote`.
+  static constexpr uint32_t kOneVote = kMostDirectGroups * kGroupCentroids;
+  [[nodiscard]] __device__ __forceinline__ uint32_t vote() const {
+    const uint32_t others = (columns_ & (columns_ - 1)) | (other_group_ ^ group_);
+    const uint32_t weight = min(columns_, 1U);
+    return weight * (front() + kOneVote + min(others, 1U) * kOneVote);
+  }
+
+  /// Those of the quad that has this lane.
+  [[nodiscard]] __device__ __forceinline__ Rivals of_quad_with(int lane) const {
+    const int source = lane / 4 * 4 + static_cast<int>(threadIdx.x % 4);
+    Rivals copy = *this;
+    copy.left_ = copy.columns_ = __shfl_sync(kWholeWarp, columns_, source);
+    copy.group_ = __shfl_sync(kWholeWarp, group_, source);
+    copy.other_group_ = __shfl_sync(kWholeWarp, other_group_, source);
+    return copy;
+  }
+
+  /// Comes before `next`.
+  __device__ __forceinline__ void rewind() {
+    const int first = other_group_ == kEveryGroup ? 0 : min(group_, other_group_);
+    other_group_ = max(group_, other_group_);
+    group_ = columns_ != 0 ? first : kMostDirectGroups;
+  }
+
+  /// Removes the quad's first candidate. After the last come numbers that no centroid has.
+  __device__ __forceinline__ int32_t next() {
+    const int32_t own = front();
+    const int32_t first = across_lanes(own, 4, [](int a, int b) { return min(a, b); });
+    if (own == first) left_ &= left_ - 1;
+    if (own == first && left_ == 0) {
+      left_ = columns_;
+      group_ = other_group_ == kEveryGroup ? group_ + 1 : group_ < other_group_ ? other_group_ : kMostDirectGroups;
+    }
+    return first;
+  }
+
+ private:
+  static constexpr int kEveryGroup = INT_MAX;
+
+  [[nodiscard]] __device__ __forceinline__ int32_t front() const {
+    const auto column = static_cast<unsigned>(__ffs(static_cast<int>(left_)) - 1) % kColumns;
+    return centroid_at(group_, static_cast<int>(threadIdx.x % 4), static_cast<int>(column));
+  }
+
+  uint32_t columns_;
+  uint32_t left_;  // Of this group.
+  int group_;
+  int other_group_;
+};
+
+}  // namespace flashkmeans::kernels

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "base/row_block.hpp"
+
+namespace flashkmeans {
+
+/// Problems of one size, and their centroids as the caller stored them.
+/// An invalid row gets the label -1, and so do all rows of a problem with an invalid centroid.
+struct DirectAssignment {
+  RowBlock rows;
+  RowBlock centroids;  ///< As many problems as the rows have.
+  int32_t* labels = nullptr;
+
+  /// Both are null, or neither is. They need not be cleared.
+  int64_t* counts = nullptr;
+  /// For each problem, in pinned memory. All NaN if the outputs are void, for an invalid value or too many near ties.
+  double* inertia = nullptr;
+  /// Each may be null, and must be if those are.
+  double* distances = nullptr;
+  double* wide_centroids = nullptr;
+};
+
+}  // namespace flashkmeans
