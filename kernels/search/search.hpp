@@ -71,8 +71,6 @@ struct Projection {
   uint4* centroids = nullptr;  ///< Null unless this projection is swept.
   /// Only balls need it. A centre's is shorter than its rows', so comparing them would favour the smallest groups.
   bool centres_have_remainders = false;
-  float hopeless = 2;  // K
-  int flat = 1;        // K
 };
 
 /// A deeper projection in the same frame.
