@@ -86,7 +86,7 @@ int32_t search_depth(const engine::Shape& shape, Filter filter) {
 
 bool search_may_pay(const engine::Shape& shape) {
   const double work = static_cast<double>(shape.rows) * shape.clusters * std::max(shape.dims, 64);
-  return work >= (shape.iterates ? 1e11 : 2e11);
+  return work >= (shape.repeats_passes() ? 1e11 : 2e11);
 }
 
 Tiling choose_tiling(const engine::Shape& shape, const Card& card) {
@@ -121,7 +121,7 @@ Tiling choose_tiling(const engine::Shape& shape, const Card& card) {
   tiling.reads_raw = tiling.filter == Filter::narrow && may_read_raw(shape, card);
 
   const double work = static_cast<double>(shape.rows) * shape.clusters * std::max(tiling.format.depth, 64);
-  const bool skipping_pays = work >= kSkippingWork && shape.clusters >= kSkippingClusters;
+  const bool skipping_pays = shape.has_lloyd && work >= kSkippingWork && shape.clusters >= kSkippingClusters;
   if (shape.iterates && shape.problems == 1 &&
       (shape.tuning.skipping == Switch::on || (shape.tuning.skipping == Switch::automatic && skipping_pays))) {
     tiling.most_movers =

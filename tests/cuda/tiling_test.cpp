@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "cuda/search/costs.hpp"
 #include "cuda/workspace.hpp"
 #include "support/data.hpp"
 
@@ -77,6 +78,18 @@ TEST(TileFormat, GivesEveryPairItsOwnPlace) {
     EXPECT_EQ(std::ssize(offsets), format.operand_bytes() / 4);
     EXPECT_EQ(*offsets.rbegin(), format.operand_bytes() - 4);
   }
+}
+
+TEST(Tiling, ALastPassIsSearchedAsReadilyAsAnAssignment) {
+  engine::Shape shape = {
+      .dims = 128, .clusters = 65'536, .rows = 1 << 23, .block_rows = 1 << 20, .search = Switch::automatic};
+  const auto worthwhile = [&] { return SearchCosts(shape, choose_tiling(shape, kHopper), kHopper, 0).worthwhile(); };
+  const double beside_skipping = worthwhile();
+  shape.has_lloyd = false;
+  const double last = worthwhile();
+  shape.iterates = false;
+  EXPECT_EQ(last, worthwhile());
+  EXPECT_GT(last, beside_skipping);
 }
 
 TEST(Tiling, OnlyRowsThatAreReadOnceAreLeftRaw) {

@@ -58,7 +58,7 @@ class SearchCosts {
         packing_((2.5e-4 + 1e-10 * shape.clusters * shape.dims) / seconds_per_clock_),
         scoring_(shape.clusters * greater(tiling.format.depth / products_per_clock_, 1.0 / 30)),
         measuring_(crowd * (8 + 0.7 * shape.dims)),
-        sketching_(shape.dims * (shape.iterates && shape.rows == shape.block_rows ? 0.04 : 0.37)) {}
+        sketching_(shape.dims * (shape.repeats_passes() && shape.rows == shape.block_rows ? 0.04 : 0.37)) {}
 
   [[nodiscard]] double filter() const { return scoring_ + measuring_; }
   /// The most that a search may take. The filter leaves better bounds, with which skipping soon halves its time,

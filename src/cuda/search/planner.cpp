@@ -120,7 +120,7 @@ SearchPlanner::Outlook::Outlook(const SearchSteps& steps) {
   const std::vector<kernels::RowSample> samples = steps.sample_rows(looked_at);
   key = samples[0].centroids_hash;
   for (const int64_t fact : {shape.clusters, shape.dims, static_cast<int>(shape.type), static_cast<int>(shape.metric),
-                             static_cast<int>(shape.search), shape.iterates ? 1 : 0, steps.tiling.search_depth})
+                             static_cast<int>(shape.search), shape.repeats_passes() ? 1 : 0, steps.tiling.search_depth})
     key = mix_bits(key + fact);
   constexpr int kByChance = 2;
   int64_t crowded = 0;
@@ -187,7 +187,7 @@ bool SearchPlanner::chooses_sketches(const SearchSteps& steps, const SketchSteps
                                      double most) {
   const engine::Shape& shape = steps.model.shape;
   // Sketches will leave much less once the centroids are means, and the choice is then made again.
-  const double patience = shape.iterates && moves_ == 0 ? 3 : 1;
+  const double patience = shape.repeats_passes() && moves_ == 0 ? 3 : 1;
   const auto pays = [&](const SketchTrial& trial) {
     const SketchTrial later = {trial.left / patience, trial.candidates / patience, trial.crowd};
     return !search_may_pay(shape) || (costs.sketches_beat_the_filter(later) && costs.sketches(later) < most);
@@ -242,7 +242,7 @@ void SearchPlanner::decide(const SearchSteps& steps, const SketchSteps& sketches
     sketch_trial_.reset();
   }
   const SearchCosts costs(shape, steps.tiling, steps.device.card(), outlook.crowd);
-  const double seconds = costs.seconds(costs.filter()) * (shape.iterates ? kIterationsCounted : 1);
+  const double seconds = costs.seconds(costs.filter()) * (shape.repeats_passes() ? kIterationsCounted : 1);
   const double counted_seconds = seconds + kWeightOfEarlierCalls * earlier_seconds_;
   earlier_seconds_ += seconds;
 

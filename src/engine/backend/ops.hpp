@@ -37,6 +37,10 @@ struct Shape {
   Switch search = Switch::off;
   int32_t nearest = 0;    ///< If not 0, the model is of one problem and serves only `list_nearest`, with this many.
   bool one_pass = false;  ///< Blocks have no weights, and go only through `prepare_and_assign` and `measure`.
+  bool has_lloyd = true;  ///< False for a fit with none of Lloyd's iterations, such as most by mini-batches.
+
+  /// Whether later passes gain from what one has learnt or built.
+  [[nodiscard]] bool repeats_passes() const { return iterates && has_lloyd; }
 };
 
 /// Device memory that a back end needs, beyond what `Model` and `Block` name.

@@ -21,7 +21,8 @@ Shape shape_of(const Pipeline& pipeline, Supply values, int64_t block_rows) {
       .iterates = pipeline.iterates(),
       .tuning = task.tuning,
       .search = task.nearest > 0 && !pipeline.iterates() ? Switch::off : task.search,
-      .one_pass = !pipeline.iterates() && !task.minibatch && !task.weighted && task.nearest == 0 && !task.has_prices()};
+      .one_pass = !pipeline.iterates() && !task.minibatch && !task.weighted && task.nearest == 0 && !task.has_prices(),
+      .has_lloyd = (task.minibatch ? task.minibatch->max_iter : task.options->max_iter) > 0};
 }
 
 Demand demand_of(const Pipeline& pipeline, const Sizing& sizing, const Shape& shape) {
