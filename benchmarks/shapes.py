@@ -79,7 +79,7 @@ SUITE = [
     Shape("odd", M, 100, 1000, "float32", target=4.0),
     Shape("online", 16_384, 128, 256, target=7.0),
     Shape("sift", 4 * M, 128, 4096, iterations=100, target=3.5, source="sift"),
-    Shape("patch", M, 768, 1024, iterations=20, target=1.2, source="patch"),
+    Shape("patch", M, 768, 1024, iterations=20, target=3.0, source="patch"),
 ]
 
 # Sizes just past powers of two, and extremes, where tiled kernels tend to fall off a cliff.
