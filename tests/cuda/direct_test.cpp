@@ -5,6 +5,7 @@
 
 #include "api/queue.hpp"
 #include "cuda/direct_ops.hpp"
+#include "cuda/on_gpu.hpp"
 #include "support/data.hpp"
 
 namespace flashkmeans::test {
@@ -30,29 +31,6 @@ TEST(DirectKernels, TakeOnlyWhatTheyCanRead) {
   for (const RowBlock& both : {with(&RowBlock::type, DType::f32), with(&RowBlock::dims, 100)})
     EXPECT_FALSE(suits(both, both));
 }
-
-template <class T>
-class OnGpu {
- public:
-  explicit OnGpu(const std::vector<T>& values) : count_(values.size()) {
-    void* memory = nullptr;
-    gpu::check(cudaMalloc(&memory, count_ * sizeof(T)), "testing");
-    memory_.reset(memory);
-    gpu::check(cudaMemcpy(memory, values.data(), count_ * sizeof(T), cudaMemcpyDefault), "testing");
-    gpu::check(cudaDeviceSynchronize(), "testing");
-  }
-
-  [[nodiscard]] T* data() const { return static_cast<T*>(memory_.get()); }
-  [[nodiscard]] std::vector<T> values() const {
-    std::vector<T> found(count_);
-    gpu::check(cudaMemcpy(found.data(), data(), count_ * sizeof(T), cudaMemcpyDefault), "testing");
-    return found;
-  }
-
- private:
-  size_t count_;
-  gpu::Owned<void*, &cudaFree> memory_;
-};
 
 class DirectOnGpu : public ::testing::TestWithParam<DType> {
  protected:

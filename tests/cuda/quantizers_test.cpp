@@ -1,5 +1,6 @@
 // Quantizers give the CPU's bits on a GPU, from rows in either kind of memory.
 #include "flashkmeans/quantizers.hpp"
+#include "cuda/on_gpu.hpp"
 
 #include <cuda_runtime_api.h>
 #include <gtest/gtest.h>
@@ -11,31 +12,6 @@
 
 namespace flashkmeans::test {
 namespace {
-
-/// A copy on the GPU.
-template <class T>
-class OnGpu {
- public:
-  explicit OnGpu(const std::vector<T>& values) : count_(values.size()) {
-    if (count_ == 0) return;
-    EXPECT_EQ(cudaMalloc(reinterpret_cast<void**>(&data_), count_ * sizeof(T)), cudaSuccess);
-    cudaMemcpy(data_, values.data(), count_ * sizeof(T), cudaMemcpyHostToDevice);
-  }
-  OnGpu(const OnGpu&) = delete;
-  OnGpu& operator=(const OnGpu&) = delete;
-  ~OnGpu() { cudaFree(data_); }
-
-  [[nodiscard]] T* get() const { return data_; }
-  [[nodiscard]] std::vector<T> download() const {
-    std::vector<T> values(count_);
-    if (count_ > 0) cudaMemcpy(values.data(), data_, count_ * sizeof(T), cudaMemcpyDeviceToHost);
-    return values;
-  }
-
- private:
-  size_t count_;
-  T* data_ = nullptr;
-};
 
 template <class A, class B>
 int64_t differences(const A& a, const B& b) {
@@ -134,11 +110,11 @@ TEST_P(QuantizerOnGpu, EncodesAndDecodesAsTheCpuDoes) {
     EXPECT_EQ(differences(labels, want_labels), 0);
     EXPECT_EQ(differences(stats.counts, want_stats.counts), 0);
     EXPECT_EQ(stats.error, want_stats.error);
-    gpu.encode_to(rows(device_rows.get()), {device_codes.get(), device_labels.get()});
-    EXPECT_EQ(differences(device_codes.download(), want), 0);
-    gpu.decode_from({device_codes.get(), device_labels.get(), rows().rows, 0, Location::device}, DType::f64,
-                    decoded.get());
-    EXPECT_EQ(differences(decoded.download(), want_rows), 0);
+    gpu.encode_to(rows(device_rows.data()), {device_codes.data(), device_labels.data()});
+    EXPECT_EQ(differences(device_codes.values(), want), 0);
+    gpu.decode_from({device_codes.data(), device_labels.data(), rows().rows, 0, Location::device}, DType::f64,
+                    decoded.data());
+    EXPECT_EQ(differences(decoded.values(), want_rows), 0);
   }
 }
 
@@ -146,7 +122,7 @@ TEST_P(QuantizerOnGpu, TrainsAsTheCpuDoes) {
   const Quantizer cpu = trained({.device = "cpu"}, rows());
   const OnGpu<std::byte> device_rows(stored_);
   for (const auto& [device, on] :
-       {std::pair("cuda", rows()), {"cuda:0,0", rows()}, {"cuda", rows(device_rows.get())}}) {
+       {std::pair("cuda", rows()), {"cuda:0,0", rows()}, {"cuda", rows(device_rows.data())}}) {
     SCOPED_TRACE(testing::Message() << device << ", location " << static_cast<int>(on.location));
     const Quantizer gpu = trained({.device = device}, on);
     EXPECT_EQ(differences(gpu.rotation(), cpu.rotation()), 0);
