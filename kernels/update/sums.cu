@@ -50,6 +50,26 @@ struct Run {
     }
   }
 
+  /// A crew hands its run to an earlier one of the warp that has the same key and limbs. With few clusters, their
+  /// atomics would queue for the same words. Which lanes happen to be here together changes no total.
+  __device__ __forceinline__ void merge_crews(int crew_lanes, int most_pieces, int low) {
+    const unsigned here = __activemask();
+    const auto lane = static_cast<int>(threadIdx.x % kWarp);
+#pragma unroll 1
+    for (int step = crew_lanes; step < kWarp && 2 * step <= most_pieces * crew_lanes; step *= 2) {
+      const uint64_t own = uint64_t{key} << 32 | static_cast<uint32_t>(low);
+      const bool is_same = __shfl_xor_sync(here, own, step) == own && (here >> (lane ^ step) & 1) != 0;
+      if (!__any_sync(here, is_same)) return;
+      const auto hand_over = [&](auto& total) {
+        const auto other = __shfl_xor_sync(here, total, step);
+        if (is_same) total = (lane & step) == 0 ? total + other : 0;
+      };
+      hand_over(rows);
+#pragma unroll
+      for (int i = 0; i < 4 * kLimbs; ++i) hand_over(parts[i / 4][i % 4]);
+    }
+  }
+
   __device__ __forceinline__ void flush(const SumArgs& args, int column, int low, int step = 1) {
     const SumLayout& layout = args.layout;
     const auto above = static_cast<int32_t>(key / layout.clusters);
@@ -100,9 +120,10 @@ __device__ __forceinline__ void load_entries(Entry (&entries)[kCount], const Sum
   }
 }
 
-/// Plain access also means no weights, and exactly `kLimbs` limbs.
+/// Plain access also means no weights, and exactly `kLimbs` limbs. The sums of `most_pieces` are still exact.
 template <class Access, int kLimbs>
-__device__ __forceinline__ void sum_piece(const SumArgs& args, int32_t begin, int32_t end, int column, int low) {
+__device__ __forceinline__ void sum_piece(const SumArgs& args, int32_t begin, int32_t end, int column, int low,
+                                          int most_pieces) {
   using T = typename Access::T;
   constexpr bool kPlain = Access::kPlain;
   constexpr int kInFlight = (kPlain ? 8 : 4) / (sizeof(T) == 8 ? 2 : 1);
@@ -154,6 +175,7 @@ __device__ __forceinline__ void sum_piece(const SumArgs& args, int32_t begin, in
       }
     }
   }
+  run.merge_crews(args.crew_lanes, most_pieces, low);
   // All pieces of a giant cluster end at once, and atomics are quicker where neighbouring lanes share a sector.
   const bool interleaves = kPlain && rows.dims % 16 == 0;
   if (interleaves) run.interleave();
@@ -180,7 +202,7 @@ __global__ __launch_bounds__(kThreads, kBlocksAtOnce<Access, kLimbs>) void sum_e
     const auto begin = static_cast<int32_t>(task / slabs * piece);
     const int column = static_cast<int>(task % slabs) * kCrewColumns + thread % args.crew_lanes * 4;
     for (int low = 0; column < args.rows.dims && low < (Access::kPlain ? 1 : args.layout.values.limbs); low += kLimbs) {
-      sum_piece<Access, kLimbs>(args, begin, lesser(begin + piece, count), column, low);
+      sum_piece<Access, kLimbs>(args, begin, lesser(begin + piece, count), column, low, args.longest_piece / piece);
     }
   }
 }
