@@ -2,8 +2,8 @@
 
 #include "assign/epilogue.cuh"
 #include "assign/raw_rows.hpp"
+#include "common/quads.cuh"
 #include "prepare/rounding.cuh"
-#include "search/quads.cuh"
 
 namespace flashkmeans::kernels {
 

@@ -5,9 +5,9 @@
 #include "assign/ring.cuh"
 #include "common/block_sum.cuh"
 #include "common/dependent_launch.cuh"
+#include "common/quads.cuh"
 #include "direct/settle.cuh"
 #include "direct/tile_ring.cuh"
-#include "search/quads.cuh"
 
 namespace flashkmeans::kernels {
 namespace {

@@ -1,7 +1,8 @@
 // The centroids in fp16 about their group's centre, and the axes laid out likewise.
 #include "common/dependent_launch.cuh"
+#include "common/quads.cuh"
 #include "prepare/centroid_reduction.cuh"
-#include "search/quads.cuh"
+#include "search/search.hpp"
 
 namespace flashkmeans::kernels {
 namespace {

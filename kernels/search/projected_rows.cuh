@@ -1,9 +1,10 @@
 // A warp's 32 projected rows in registers, and their products with projected points. A *step* is 32 bytes of each.
 #pragma once
 
+#include "common/quads.cuh"
 #include "ptx/int8.cuh"
 #include "ptx/mma.cuh"
-#include "search/quads.cuh"
+#include "search/search.hpp"
 
 namespace flashkmeans::kernels {
 

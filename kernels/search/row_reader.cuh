@@ -1,8 +1,9 @@
 // A warp reads 16 rows as they are stored, and rounds them to fp16 about a centre.
 #pragma once
 
+#include "common/quads.cuh"
 #include "ptx/async.cuh"
-#include "search/quads.cuh"
+#include "search/search.hpp"
 
 namespace flashkmeans::kernels {
 

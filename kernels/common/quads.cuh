@@ -2,7 +2,6 @@
 #pragma once
 
 #include "common/lane_group.cuh"
-#include "search/search.hpp"
 
 namespace flashkmeans::kernels {
 
