@@ -5,15 +5,14 @@
 
 #include "flashkmeans/kmeans.hpp"
 #include "support/data.hpp"
+#include "support/gpu.hpp"
 
 namespace flashkmeans::test {
 namespace {
 
 class AssignOnGpu : public ::testing::TestWithParam<DType> {
  protected:
-  void SetUp() override {
-    if (list_gpus().empty()) GTEST_SKIP() << "there is no GPU";
-  }
+  void SetUp() override { SKIP_WITHOUT_A_GPU(); }
 
   static std::pair<Result, std::vector<double>> run(const char* device, const Matrix& rows, const Matrix& centroids,
                                                     int64_t problems) {

@@ -8,6 +8,7 @@
 #include "cuda/current_gpu.hpp"
 #include "flashkmeans/kmeans.hpp"
 #include "support/data.hpp"
+#include "support/gpu.hpp"
 
 namespace flashkmeans::test {
 namespace {
@@ -15,7 +16,7 @@ namespace {
 class CudaContext : public ::testing::Test {
  protected:
   void SetUp() override {
-    if (list_gpus().empty()) GTEST_SKIP() << "there is no GPU";
+    SKIP_WITHOUT_A_GPU();
     Random random(1);
     rows = blobs(6000, 2, 1, random);
   }

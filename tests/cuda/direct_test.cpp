@@ -7,6 +7,7 @@
 #include "cuda/direct_ops.hpp"
 #include "cuda/on_gpu.hpp"
 #include "support/data.hpp"
+#include "support/gpu.hpp"
 
 namespace flashkmeans::test {
 namespace {
@@ -34,9 +35,7 @@ TEST(DirectKernels, TakeOnlyWhatTheyCanRead) {
 
 class DirectOnGpu : public ::testing::TestWithParam<DType> {
  protected:
-  void SetUp() override {
-    if (list_gpus().empty()) GTEST_SKIP() << "there is no GPU";
-  }
+  void SetUp() override { SKIP_WITHOUT_A_GPU(); }
 
   struct Inputs {
     Inputs(const Matrix& rows, const Matrix& centroids, int64_t problems, int64_t sets)

@@ -3,10 +3,10 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "flashkmeans/kmeans.hpp"
 #include "support/data.hpp"
+#include "support/gpu.hpp"
 
 namespace flashkmeans::test {
 namespace {
@@ -29,10 +29,7 @@ void PrintTo(const Case& shape, std::ostream* out) { *out << shape.name; }
 class Large : public testing::TestWithParam<Case> {};
 
 TEST_P(Large, MatchesTheCpu) {
-  if (std::string why_none; list_gpus(&why_none).empty()) {
-    ASSERT_EQ(std::getenv("FLASHKMEANS_REQUIRE_GPU"), nullptr) << "a GPU is required, but " << why_none;
-    GTEST_SKIP() << "no GPU: " << why_none;
-  }
+  SKIP_WITHOUT_A_GPU();
   const Case& shape = GetParam();
   Random random(shape.dims);
   const int64_t columns = shape.dims * shape.slices;

@@ -3,6 +3,7 @@
 
 #include "flashkmeans/kmeans.hpp"
 #include "support/data.hpp"
+#include "support/gpu.hpp"
 
 namespace flashkmeans::test {
 namespace {
@@ -22,7 +23,7 @@ struct TrainingShape {
 class MiniBatchOnGpu : public ::testing::TestWithParam<TrainingShape> {};
 
 TEST_P(MiniBatchOnGpu, MatchesTheCpu) {
-  if (list_gpus().empty()) GTEST_SKIP() << "there is no GPU";
+  SKIP_WITHOUT_A_GPU();
   const TrainingShape& shape = GetParam();
   Random random(shape.dims);
   Matrix values = blobs_of(shape.type, shape.rows, shape.dims, shape.groups, random);

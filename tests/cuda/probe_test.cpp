@@ -3,10 +3,9 @@
 
 #include <gtest/gtest.h>
 
-#include <cstdlib>
-
 #include "api/self_check.hpp"
 #include "cuda/backend.hpp"
+#include "support/gpu.hpp"
 
 namespace flashkmeans::gpu {
 namespace {
@@ -130,7 +129,7 @@ TEST(Probe, ACardThatFailedGetsNoKernelWithTensorCores) {
 }
 
 TEST(ProbeOnGpu, ThisCardPassesWithEveryKernelPath) {
-  if (list_gpus().empty()) GTEST_SKIP() << "there is no GPU";
+  SKIP_WITHOUT_A_GPU();
   const api::DeviceCheck check = api::check_devices("cuda").at(1);
   ASSERT_TRUE(check.card);
   const std::vector<ProbeFinding> findings = check.card.value_or(CardReport()).findings;

@@ -9,6 +9,7 @@
 #include <cmath>
 
 #include "support/data.hpp"
+#include "support/gpu.hpp"
 
 namespace flashkmeans::test {
 namespace {
@@ -41,7 +42,7 @@ struct QuantizerCase {
 class QuantizerOnGpu : public ::testing::TestWithParam<QuantizerCase> {
  protected:
   void SetUp() override {
-    if (list_gpus().empty()) GTEST_SKIP() << "there is no GPU";
+    SKIP_WITHOUT_A_GPU();
     const QuantizerCase& own = GetParam();
     Random random(own.dims);
     Matrix values = blobs_of(own.type, own.rows, own.dims, 40, random);
@@ -183,7 +184,7 @@ INSTANTIATE_TEST_SUITE_P(
     [](const auto& own) { return own.param.name; });
 
 TEST(QuantizerInput, OutliersAreEncodedAndBadRowsNamedOnAGpu) {
-  if (list_gpus().empty()) GTEST_SKIP() << "there is no GPU";
+  SKIP_WITHOUT_A_GPU();
   Random random(3);
   Matrix rows = blobs(1000, 24, 5, random);
   for (const auto& [kind, beam] : {std::pair(kResidual, 1), {kResidual, 4}, {kProduct, 1}}) {
@@ -231,7 +232,7 @@ int64_t disputed_codes(const QuantizerShape& shape, const Matrix& codewords, con
 
 // Each row is left halfway between two codewords of the second level, but for less than float32 can tell.
 TEST(GreedyCodesOnGpu, PartNearTiesAsFloat64Does) {
-  if (list_gpus().empty()) GTEST_SKIP() << "there is no GPU";
+  SKIP_WITHOUT_A_GPU();
   constexpr int64_t kRows = 3000;
   constexpr int64_t kDims = 72;
   constexpr int64_t kSize = 40;
@@ -251,7 +252,7 @@ TEST(GreedyCodesOnGpu, PartNearTiesAsFloat64Does) {
 
 // Codewords come in close pairs, and each slice lies halfway between a pair, but for 2^-4 to 2^-43 of their distance.
 TEST(ProductCodesOnGpu, PartNearTiesAsFloat64Does) {
-  if (list_gpus().empty()) GTEST_SKIP() << "there is no GPU";
+  SKIP_WITHOUT_A_GPU();
   constexpr int64_t kRows = 2000;
   constexpr int64_t kSize = 256;
   Random random(2);
@@ -275,7 +276,7 @@ TEST(ProductCodesOnGpu, PartNearTiesAsFloat64Does) {
 }
 
 TEST(ProductCodesOnGpu, RefuseAValueThatIsTooLargeBesideACodeword) {
-  if (list_gpus().empty()) GTEST_SKIP() << "there is no GPU";
+  SKIP_WITHOUT_A_GPU();
   Quantizer quantizer({kProduct, 2, 2, 2}, {.device = "cuda"});
   quantizer.set_centroids(std::vector{0.0, 1.0, 0.9e100, 1e100});
   const Matrix rows(2, std::vector{0.2, 1e100, 0.9, 0.91e100, 0.0, 1.01e100});
@@ -287,7 +288,7 @@ TEST(ProductCodesOnGpu, RefuseAValueThatIsTooLargeBesideACodeword) {
 
 // On a small lattice, codewords repeat and most slices have several at the least distance.
 TEST(ProductCodesOnGpu, GiveTiesToTheLowestCode) {
-  if (list_gpus().empty()) GTEST_SKIP() << "there is no GPU";
+  SKIP_WITHOUT_A_GPU();
   Random random(4);
   for (const int64_t width : {1, 4, 8, 16}) {
     Matrix codewords(3 * int64_t{250}, width);

@@ -8,6 +8,7 @@
 
 #include "cuda/device.hpp"
 #include "support/data.hpp"
+#include "support/gpu.hpp"
 
 namespace flashkmeans::test {
 namespace {
@@ -70,7 +71,7 @@ class QueueOnGpu : public ::testing::TestWithParam<QueuedShape> {
   enum class Way { cpu, stream, graph };
 
   void SetUp() override {
-    if (list_gpus().empty()) GTEST_SKIP() << "there is no GPU";
+    SKIP_WITHOUT_A_GPU();
     const QueuedShape& shape = GetParam();
     Random random(shape.dims);
     Matrix rows = blobs_of(shape.type, shape.problems * shape.rows, shape.dims, 30, random);

@@ -11,6 +11,7 @@
 #include "cuda/search/grouping.hpp"
 #include "flashkmeans/kmeans.hpp"
 #include "support/data.hpp"
+#include "support/gpu.hpp"
 
 namespace flashkmeans::test {
 namespace {
@@ -29,10 +30,7 @@ struct SearchShape {
 class SearchOnGpu : public testing::TestWithParam<SearchShape> {};
 
 TEST_P(SearchOnGpu, ChangesNoBit) {
-  if (std::string why_none; list_gpus(&why_none).empty()) {
-    ASSERT_EQ(std::getenv("FLASHKMEANS_REQUIRE_GPU"), nullptr) << "a GPU is required, but " << why_none;
-    GTEST_SKIP() << "no GPU: " << why_none;
-  }
+  SKIP_WITHOUT_A_GPU();
   const SearchShape& shape = GetParam();
   Random random(shape.dims);
   Matrix values = blobs_of(shape.type, shape.rows, shape.dims, shape.groups, random);

@@ -3,6 +3,7 @@
 
 #include "flashkmeans/kmeans.hpp"
 #include "support/data.hpp"
+#include "support/gpu.hpp"
 
 namespace flashkmeans::test {
 namespace {
@@ -20,7 +21,7 @@ struct LimitedShape {
 class SizeLimitOnGpu : public ::testing::TestWithParam<LimitedShape> {};
 
 TEST_P(SizeLimitOnGpu, MatchesTheCpu) {
-  if (list_gpus().empty()) GTEST_SKIP() << "there is no GPU";
+  SKIP_WITHOUT_A_GPU();
   const LimitedShape& shape = GetParam();
   Random random(shape.dims);
   Matrix values = blobs_of(shape.type, shape.rows, shape.dims, 7, random);

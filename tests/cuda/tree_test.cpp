@@ -3,10 +3,9 @@
 
 #include <gtest/gtest.h>
 
-#include <cstdlib>
-
 #include "flashkmeans/kmeans.hpp"
 #include "support/data.hpp"
+#include "support/gpu.hpp"
 
 namespace flashkmeans::test {
 namespace {
@@ -23,10 +22,7 @@ struct TreeShape {
 class TreeOnGpu : public testing::TestWithParam<TreeShape> {};
 
 TEST_P(TreeOnGpu, ChangesNoBit) {
-  if (std::string why_none; list_gpus(&why_none).empty()) {
-    ASSERT_EQ(std::getenv("FLASHKMEANS_REQUIRE_GPU"), nullptr) << "a GPU is required, but " << why_none;
-    GTEST_SKIP() << "no GPU: " << why_none;
-  }
+  SKIP_WITHOUT_A_GPU();
   constexpr int64_t kRows = 150'001;
   const TreeShape& shape = GetParam();
   Random random(shape.dims);
