@@ -35,6 +35,7 @@ __global__ __launch_bounds__(kSamples* kColumnsAtOnce) void choose_frames_kernel
     const __grid_constant__ FrameArgs args) {
   __shared__ double means[kSamples][kColumnsAtOnce];
   __shared__ double deviations[kSamples][kColumnsAtOnce];
+  __shared__ const T* sampled[kSampleRows][kSamples];
   __shared__ unsigned widest_key;
   __shared__ unsigned fallback_key;
   __shared__ float centre_square;
@@ -49,6 +50,11 @@ __global__ __launch_bounds__(kSamples* kColumnsAtOnce) void choose_frames_kernel
     widest_key = fallback_key = 0;
     centre_square = 0;
   }
+  if (column < kSampleRows) {
+    const int64_t place = int64_t{count} * (column * kSamples + sample) / (kSamples * kSampleRows);
+    sampled[column][sample] = rows.row<T>(problem, begin + static_cast<int32_t>(place));
+  }
+  __syncthreads();
   const T* first_row = rows.row<T>(problem, begin);
   const double divisor =
       args.unit_rows && count > 0 ? warp_unit_divisor(rows.dims, [&](int j) { return to_double(first_row[j]); }) : 1.0;
@@ -58,10 +64,7 @@ __global__ __launch_bounds__(kSamples* kColumnsAtOnce) void choose_frames_kernel
     double values[kSampleRows];
     double mean = 0;
 #pragma unroll
-    for (int i = 0; i < kSampleRows; ++i) {
-      const auto row = static_cast<int32_t>(int64_t{count} * (i * kSamples + sample) / (kSamples * kSampleRows));
-      values[i] = present ? to_double(rows.row<T>(problem, begin + row)[dim]) : 0;
-    }
+    for (int i = 0; i < kSampleRows; ++i) values[i] = present ? to_double(sampled[i][sample][dim]) : 0;
 #pragma unroll
     for (double& value : values) {
       if (!is_valid_value(value)) value = 0;
@@ -82,7 +85,8 @@ __global__ __launch_bounds__(kSamples* kColumnsAtOnce) void choose_frames_kernel
     const double centre = fabs(middle) < 0.5 * spread ? 0 : usable_centre<T>(middle, args.in_place);
     atomicMax(&widest_key, magnitude_key(spread));
     atomicMax(&fallback_key, magnitude_key(fabs(centre) + deviation));
-    if (args.in_place) atomicAdd(&centre_square, static_cast<float>(centre * centre));
+    const float square = lane_sum(static_cast<float>(centre * centre));  // A float's atomic add is a loop.
+    if (args.in_place && column % kWarp == 0) atomicAdd(&centre_square, square);
     if (dim >= rows.dims) continue;
     const int64_t at = int64_t{problem} * rows.dims + dim;
     args.frames.centres[at] = centre;

@@ -93,20 +93,23 @@ __device__ __forceinline__ void write_code(const PackGroupsArgs& args, int32_t p
   if (lane_number() == 0 && length > __ldcg(codes.residual)) raise(*codes.residual, length);
 }
 
-/// A thread takes a column of eight points.
-template <Points kPoints>
-__global__ __launch_bounds__(kMostColumns) void project_points_kernel(const __grid_constant__ PackGroupsArgs args) {
+template <int kColumns>
+struct Shared {
+  alignas(16) double values[kSlabDims][kPointsAtOnce];
+  double along[kPointsAtOnce][kColumns];
+  double squares[kPointsAtOnce];
+};
+
+/// A thread takes a column of the eight points from `first`.
+template <Points kPoints, int kColumns>
+__device__ __forceinline__ void project(const PackGroupsArgs& args, int32_t first, Shared<kColumns>& shared) {
   constexpr bool kCentres = kPoints == Points::centres;
-  __shared__ __align__(16) double values[kSlabDims][kPointsAtOnce];
-  __shared__ double along[kPointsAtOnce][kPoints == Points::codes ? kMostColumns : kSlabDims];
-  __shared__ double squares[kPointsAtOnce];
-  ptx::take_turn();
+  auto& [values, along, squares] = shared;
   const SearchFrame& frame = args.projection.frame;
   const Axes& axes = kPoints == Points::codes ? args.codes.axes : args.projection.axes;
   const auto column = static_cast<int>(threadIdx.x);
   const int warp = column / kWarp;
   const int warps = static_cast<int>(blockDim.x) / kWarp;
-  const int32_t first = static_cast<int32_t>(blockIdx.x) * kPointsAtOnce;
   const auto source_of = [&](int i) -> const double* {
     const int32_t point = !kCentres ? args.scored_member(first + i) : first + i < args.groups.count ? first + i : -1;
     if (point < 0) return nullptr;
@@ -157,20 +160,27 @@ __global__ __launch_bounds__(kMostColumns) void project_points_kernel(const __gr
   }
 }
 
+/// The first `centres` points are the groups' centres, which are too few to keep the card busy alone.
 template <Points kPoints>
-void launch_points(const Launch& launch, const PackGroupsArgs& args, int32_t points, int depth) {
-  const dim3 blocks(round_up(points, kSweepTile) / kPointsAtOnce);
-  launch_dependent(launch, project_points_kernel<kPoints>, {blocks, greater(depth, kSlabDims)}, args);
+__global__ __launch_bounds__(kMostColumns) void project_points_kernel(const __grid_constant__ PackGroupsArgs args,
+                                                                      int32_t centres) {
+  __shared__ Shared<kPoints == Points::codes ? kMostColumns : kSlabDims> shared;
+  ptx::take_turn();
+  const int32_t first = static_cast<int32_t>(blockIdx.x) * kPointsAtOnce;
+  first < centres ? project<Points::centres>(args, first, shared) : project<kPoints>(args, first - centres, shared);
 }
 
 }  // namespace
 
 void project_points(const Launch& launch, const PackGroupsArgs& args) {
-  const int32_t places = args.groups.cells * kCellPlaces;
-  launch_points<Points::centres>(launch, args, args.groups.count, args.projection.depth);
-  if (args.projection.centroids != nullptr)
-    launch_points<Points::centroids>(launch, args, places, args.projection.depth);
-  if (args.codes.centroids != nullptr) launch_points<Points::codes>(launch, args, places, args.codes.columns.depth);
+  const bool is_coded = args.codes.centroids != nullptr;
+  const int32_t centres = round_up(args.groups.count, kSweepTile);
+  const int32_t places =
+      is_coded || args.projection.centroids != nullptr ? round_up(args.groups.cells * kCellPlaces, kSweepTile) : 0;
+  launch_dependent(
+      launch, is_coded ? project_points_kernel<Points::codes> : project_points_kernel<Points::centroids>,
+      {dim3((centres + places) / kPointsAtOnce), greater(is_coded ? args.codes.columns.depth : 0, kSlabDims)}, args,
+      centres);
 }
 
 }  // namespace flashkmeans::kernels

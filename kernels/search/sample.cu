@@ -51,7 +51,11 @@ __global__ __launch_bounds__(kThreads, 1) void sample_kernel(const __grid_consta
   add(mean_difference, [&](int i) { return (differences[i] -= squares[i]) / static_cast<float>(count); });
   add(total.centroids_hash, [&](int i) { return mix_bits(bits_as<uint64_t>(centroid(i)[i % args.rows.dims]) + i); });
   __syncthreads();
-  const float threshold = 2 * RowBound(*args.terms, args.states.norms(row).unpack()).threshold(total.nearest / 2);
+  const RowNorms norms =
+      args.centre != nullptr
+          ? RowNorms{static_cast<float>(lanes.distance<Access>(args.rows, 0, row, args.centre) * scale * scale / 2), 0}
+          : args.states.norms(row).unpack();
+  const float threshold = 2 * RowBound(*args.terms, norms).threshold(total.nearest / 2);
   add(total.variance,
       [&](int i) { return (squares[i] - total.mean) * (squares[i] - total.mean) / static_cast<float>(count); });
   add(total.own_variance, [&](int i) {

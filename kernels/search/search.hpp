@@ -180,6 +180,7 @@ struct SampleArgs {
   int32_t clusters = 0;
   int32_t sampled_centroids = 0;
   RowSample* out = nullptr;
+  const double* centre = nullptr;  ///< The frame's, for 16-bit rows that have no states yet.
 };
 
 void sample_rows(const Launch& launch, const SampleArgs& args);

@@ -77,7 +77,7 @@ class ModelSteps {
   }
 
   void prepare_and_assign(const Block& block, SurveyCounters* counters) const {
-    if (tiling_.reads_raw) return label(block, Visit::first, {{}, nullptr, false, {shape_.clusters, false}}, counters);
+    if (tiling_.reads_raw && !plan_search(block)) return label_raw(block, counters);
     prepare_rows(block, counters, nullptr);
     assign(block, Visit::first, {}, nullptr);
   }
@@ -107,29 +107,48 @@ class ModelSteps {
   }
 
  private:
-  /// `counters` are for a filter that reads raw rows.
-  void label(const Block& block, Visit visit, const kernels::Moves& moves, SurveyCounters* counters = nullptr) const {
+  /// Returns whether the rows are spared the full filter. Asking again costs nothing.
+  [[nodiscard]] bool plan_search(const Block& block) const {
+    if (block.ceilings == nullptr) planner_.forget_axes();
+    return tiling_.search_depth > 0 && planner_.prepare(search_steps(block), sketch_steps(block));
+  }
+
+  [[nodiscard]] SearchSteps search_steps(const Block& block) const {
+    return {device_, model_, tiling_, space_, block, states(block)};
+  }
+
+  [[nodiscard]] SketchSteps sketch_steps(const Block& block) const {
+    return {device_,
+            model_,
+            tiling_,
+            space_,
+            picking(block, tiling_.problem_tiles),
+            [this](const kernels::FilterArgs& rows) { filter_with_allowances(rows); }};
+  }
+
+  void label(const Block& block, Visit visit, const kernels::Moves& moves) const {
     const TraceRange range("assign");
     kernels::FilterArgs args = picking(block, choose_split_tiles(shape_, tiling_, card_, block.rows));
-    if (int64_t{args.splits} * block.rows.rows > INT32_MAX || int64_t{shape_.problems} * shape_.clusters >= INT32_MAX) {
-      throw Error(ErrorCode::invalid_argument, "the batch has too many rows or clusters for one call; divide it");
-    }
-    const SearchSteps search(device_, model_, tiling_, space_, block, args.states);
-    const SketchSteps sketches(device_, model_, tiling_, space_, picking(block, tiling_.problem_tiles),
-                               [this](const kernels::FilterArgs& rows) { filter_with_allowances(rows); });
-    if (!search.has_ceilings()) planner_.forget_axes();
-    const bool searches = tiling_.search_depth > 0 && planner_.prepare(search, sketches);
+    const bool searches = plan_search(block);
     if (visit == Visit::again && tiling_.most_movers > 0) {
       screen(block, searches);
       args.skip = space_.skip_plan;
       args.list = space_.list;
     }
-    if (searches) planner_.run(search, sketches, visit, args);
-    if (tiling_.reads_raw) {
-      kernels::filter_narrow_raw(launch_, args, {space_.frames.float_centres, space_.frames.scales, counters});
-    } else {
-      filter_with_allowances(args);
-    }
+    if (searches) planner_.run(search_steps(block), sketch_steps(block), visit, args);
+    filter_with_allowances(args);
+    settle(block, args, visit, moves);
+  }
+
+  void label_raw(const Block& block, SurveyCounters* counters) const {
+    const TraceRange range("assign");
+    kernels::FilterArgs args = picking(block, choose_split_tiles(shape_, tiling_, card_, block.rows));
+    args.rows = block.rows;
+    kernels::filter_narrow_raw(launch_, args, {space_.frames.float_centres, space_.frames.scales, counters});
+    settle(block, args, Visit::first, {{}, nullptr, false, {shape_.clusters, false}});
+  }
+
+  void settle(const Block& block, const kernels::FilterArgs& args, Visit visit, const kernels::Moves& moves) const {
     kernels::Launch settling = launch_;
     settling.starts_early &= settles_early(tiling_, block.rows);
     kernels::settle(
@@ -222,6 +241,9 @@ class ModelSteps {
   /// Against all centroids, for labels.
   [[nodiscard]] kernels::FilterArgs picking(const Block& block, int32_t split_tiles) const {
     kernels::FilterArgs args = filter_args(block, space_.tiles, tiling_.problem_tiles, split_tiles);
+    if (int64_t{args.splits} * block.rows.rows > INT32_MAX || int64_t{shape_.problems} * shape_.clusters >= INT32_MAX) {
+      throw Error(ErrorCode::invalid_argument, "the batch has too many rows or clusters for one call; divide it");
+    }
     args.allowances = space_.allowances;
     args.out = space_.filtered;
     if (args.splits == 1) args.out.scores = nullptr;

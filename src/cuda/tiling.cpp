@@ -42,10 +42,8 @@ bool may_read_raw(const engine::Shape& shape, const Card& card) {
   constexpr int32_t kMostClustersInPlace = 4096;
   const bool gains = shape.type == DType::bf16 || (shape.type == DType::f16 && shape.clusters <= kMostClustersInPlace);
   const Kernel kernel = shape.tuning.kernel;
-  const bool searches =
-      shape.search == Switch::on || (shape.search == Switch::automatic && shape.problems == 1 && search_may_pay(shape));
-  return shape.one_pass && card.hopper && (kernel == Kernel::automatic || kernel == Kernel::wgmma) && !searches &&
-         gains && shape.aligned && shape.metric != Metric::cosine && shape.dims % 8 == 0 &&
+  return shape.one_pass && card.hopper && (kernel == Kernel::automatic || kernel == Kernel::wgmma) && gains &&
+         shape.aligned && shape.metric != Metric::cosine && shape.dims % 8 == 0 &&
          shape.dims >= kernels::kLeastRawDepth && shape.dims <= kernels::kNarrowDepth;
 }
 

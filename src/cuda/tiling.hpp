@@ -29,7 +29,7 @@ struct Tiling {
   float accumulation = 0;  ///< As in `BoundTerms`.
   bool in_place = false;   ///< The filter reads the rows as they are.
   bool has_tree = false;   ///< A k-d tree labels the rows, so there is no filter and there are no tiles.
-  bool reads_raw = false;  ///< The filter prepares the rows itself, so they need no copy either.
+  bool reads_raw = false;  ///< The filter prepares the rows itself, unless they are searched.
   bool finds_twins = false;
   bool settles_in_float = false;
   bool has_allowances = false;
@@ -39,10 +39,10 @@ struct Tiling {
   int32_t search_depth = 0;    ///< The most columns of the search's projection; 0 if there is never a search.
   bool may_sketch = false;
 
-  [[nodiscard]] bool copies_rows() const { return !in_place && !reads_raw; }
+  [[nodiscard]] bool copies_rows() const { return !in_place && (!reads_raw || search_depth > 0); }
 };
 
-/// Whether a look at the rows, which the host waits for, would cost under 3% of the call.
+/// Whether a look at the rows, which the host waits for, would cost only a few percent of the call.
 bool search_may_pay(const engine::Shape& shape);
 
 /// Throws if the tuning asks for a kernel that the card cannot run.

@@ -113,6 +113,14 @@ TEST(Tiling, OnlyRowsThatAreReadOnceAreLeftRaw) {
   EXPECT_TRUE(copies_if(&engine::Shape::metric, Metric::cosine));
   EXPECT_TRUE(copies_if(&engine::Shape::search, Switch::on));
   EXPECT_TRUE(copies_if(&engine::Shape::dims, 264));
+
+  // Rows that get a look may be searched, and then need their copy. Otherwise they stay raw.
+  engine::Shape large = once;
+  large.rows = large.block_rows = 1 << 20;
+  large.clusters = 4096;
+  large.search = Switch::automatic;
+  const Tiling tiling = choose_tiling(large, kHopper);
+  EXPECT_TRUE(tiling.reads_raw && tiling.search_depth > 0 && tiling.copies_rows());
 }
 
 }  // namespace

@@ -113,8 +113,8 @@ double planning_seconds(const engine::Shape& shape, int threads, int32_t depth) 
 
 SearchPlanner::Outlook::Outlook(const SearchSteps& steps) {
   const engine::Shape& shape = steps.model.shape;
-  // The look costs about a hundredth of a pass.
-  const double affordable = static_cast<double>(shape.rows) * shape.clusters / 8e6;
+  // The look costs under a hundredth of a pass.
+  const double affordable = static_cast<double>(shape.rows) * shape.clusters / 16e6;
   const auto looked_at = static_cast<int32_t>(
       std::min<double>(shape.clusters, std::clamp<double>(affordable, 128, kernels::SampleArgs::kMostCentroids)));
   const std::vector<kernels::RowSample> samples = steps.sample_rows(looked_at);
@@ -186,10 +186,12 @@ void SearchPlanner::run(const SearchSteps& steps, const SketchSteps& sketches, e
 bool SearchPlanner::chooses_sketches(const SearchSteps& steps, const SketchSteps& sketches, const SearchCosts& costs,
                                      double most) {
   const engine::Shape& shape = steps.model.shape;
-  // Sketches will leave much less once the centroids are means, and the choice is then made again.
+  // Sketches will leave much less once the centroids are means, and the choice is then made again. That holds the less,
+  // the nearer they come to leaving every row.
   const double patience = shape.repeats_passes() && moves_ == 0 ? 3 : 1;
   const auto pays = [&](const SketchTrial& trial) {
-    const SketchTrial later = {trial.left / patience, trial.candidates / patience, trial.crowd};
+    const SketchTrial later = {trial.left / (trial.left + patience * (1 - trial.left)), trial.candidates / patience,
+                               trial.crowd};
     return !search_may_pay(shape) || (costs.sketches_beat_the_filter(later) && costs.sketches(later) < most);
   };
   if (!pays(sketch_trial_.value_or(SketchTrial{}))) return false;
@@ -211,7 +213,7 @@ int32_t SearchPlanner::next_depth(const SearchSteps& steps, const SearchCosts& c
   int32_t next = 0;
   double best_share = 0;
   for (const int32_t depth : kSearchDepths) {
-    if (depth <= tried_depth_ || depth > steps.tiling.search_depth) continue;
+    if (depth <= tried_depth_ || depth < outlook.least_depth || depth > steps.tiling.search_depth) continue;
     const bool is_likely = depth >= outlook.needed_depth;
     double share = is_likely ? kLikelyPlanningShare : kDoubtfulPlanningShare;
     if (tried_depth_ > 0) {
@@ -234,7 +236,7 @@ int32_t SearchPlanner::next_depth(const SearchSteps& steps, const SearchCosts& c
 void SearchPlanner::decide(const SearchSteps& steps, const SketchSteps& sketches) {
   const TraceRange range("plan the search");
   const engine::Shape& shape = steps.model.shape;
-  const Outlook outlook(steps);
+  Outlook outlook(steps);
   if (std::exchange(key_, outlook.key) != outlook.key) {
     earlier_seconds_ = 0;
     tried_depth_ = 0;
@@ -259,6 +261,11 @@ void SearchPlanner::decide(const SearchSteps& steps, const SketchSteps& sketches
   // The trial saw many more rows than the look.
   const double crowd = std::max(outlook.crowd, sketch_trial_.value_or(SketchTrial{}).crowd);
   const SearchCosts with_crowd(shape, steps.tiling, steps.device.card(), crowd);
+  // Where sketches leave nearly every row, fewer columns than theirs do no better.
+  if (sketch_trial_ && sketch_trial_->left > 0.9 && !with_crowd.is_crowded()) {
+    outlook.least_depth = kernels::kSketchColumns;
+    outlook.needed_depth = std::max<double>(outlook.needed_depth, outlook.least_depth);
+  }
   choose_layout(steps, with_crowd, outlook, counted_seconds * with_crowd.filter() / costs.filter());
   uses_sketches_ = may_sketch && !layout_ && chooses_sketches(steps, sketches, costs, INFINITY);
 }

@@ -34,6 +34,7 @@ class SearchPlanner {
     double usual_distance = 0;  ///< To the nearest centroid.
     bool has_structure = false;
     double needed_depth = 0;  ///< About how deep a projection has to be.
+    int32_t least_depth = 0;  ///< That is worth a trial.
   };
 
   void decide(const SearchSteps& steps, const SketchSteps& sketches);

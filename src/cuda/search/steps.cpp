@@ -65,8 +65,9 @@ kernels::PackGroupsArgs SearchSteps::packing(const SearchLayout& layout) const {
 }
 
 std::vector<kernels::RowSample> SearchSteps::sample_rows(int32_t centroids) const {
-  kernels::sample_rows(device.launch(), {rows, states_, space_.frames.terms, space_.frames.scales, model.centroids,
-                                         model.shape.clusters, centroids, space_.search.samples});
+  kernels::sample_rows(device.launch(),
+                       {rows, states_, space_.frames.terms, space_.frames.scales, model.centroids, model.shape.clusters,
+                        centroids, space_.search.samples, tiling.reads_raw ? space_.frames.centres : nullptr});
   std::vector<kernels::RowSample> samples(kernels::SampleArgs::kRows);
   download(samples.data(), space_.search.samples, std::ssize(samples));
   return samples;
