@@ -116,6 +116,7 @@ def test_limits_on_threads_are_obeyed():
     script = """
 import os, numpy, threadpoolctl, flashkmeans
 from flashkmeans import KMeans
+flashkmeans.list_gpus()  # A GPU's driver starts a thread of its own.
 x, before = numpy.random.default_rng(0).random((60000, 32)), len(os.listdir("/proc/self/task"))
 for limit in (None, 1, 2):
     with threadpoolctl.threadpool_limits(limit, "openmp"):
