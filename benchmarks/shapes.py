@@ -135,6 +135,11 @@ SMALL_CALLS = [
     Shape("narrow-heads", 32_768, 64, 256, "bfloat16", batch=16),
     Shape("few-centroids", 2 * M, 128, 64, "bfloat16"),
     Shape("wide-codebook", 65_536, 512, 4096, "bfloat16"),
+    Shape("deep-rows", M // 4, 768, 256, "bfloat16"),
+    Shape("deep-codebook", M // 8, 1024, 1024, "bfloat16"),
+    Shape("deepest-rows", 65_536, 4096, 16, "bfloat16"),
+    Shape("unaligned-rows", M, 100, 64, "bfloat16"),
+    Shape("float32-rows", M, 128, 64, "float32"),
 ]
 
 SIZE_LIMITS = [
