@@ -4,7 +4,7 @@ flashkmeans_part(kernels
   assign/measure.cu assign/nearest.cu assign/screen.cu assign/settle.cu assign/skip_plan.cu
   balance/steps.cu
   common/elementwise.cu common/transfer.cu
-  direct/inertia.cu direct/label.cu direct/pack.cu
+  direct/inertia.cu direct/label.cu direct/pack.cu direct/slab_scores.cu direct/slab_ties.cu
   minibatch/search.cu minibatch/sort_pairs.cu minibatch/steps.cu
   prepare/centroids.cu prepare/copy_rows.cu prepare/frames.cu prepare/allowances.cu prepare/rows.cu prepare/validity.cu
   prepare/round_rows.cu
@@ -29,5 +29,5 @@ if(FLASHKMEANS_WERROR)
 endif()
 
 # Compiled for other cards, Hopper's kernels are empty and leave their constants unused.
-set_source_files_properties(assign/filter_narrow.cu assign/filter_wide.cu direct/label.cu search/sweep.cu
-  PROPERTIES COMPILE_OPTIONS -diag-suppress=177)
+set_source_files_properties(assign/filter_narrow.cu assign/filter_wide.cu direct/label.cu direct/pack.cu
+  direct/slab_scores.cu search/sweep.cu PROPERTIES COMPILE_OPTIONS -diag-suppress=177)

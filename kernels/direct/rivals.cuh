@@ -3,6 +3,7 @@
 #pragma once
 
 #include "assign/epilogue.cuh"
+#include "common/quads.cuh"
 #include "direct/direct.hpp"
 
 namespace flashkmeans::kernels {
@@ -16,10 +17,9 @@ struct DirectMargin {
   DirectMargin(DType type, float accumulation)
       : share(2.1F * accumulation), floor(type == DType::f16 ? 0x1p-21F : 0x1p-90F) {}
 
-  /// No scored centroid has a bias above `largest_bias`.
-  [[nodiscard]] __device__ __forceinline__ float threshold(float best, float half_square, float largest_bias) const {
+  [[nodiscard]] __device__ __forceinline__ float threshold(float best, float half_square, StoredSize largest) const {
     const float both = best + half_square;
-    return fmaf(share, both + fminf(largest_bias, 2 * both) + floor, best);
+    return fmaf(share, both + fminf(largest.half_square, 2 * both) + (largest.folded + floor), best);
   }
 };
 
@@ -29,8 +29,14 @@ struct RowMinima {
   int columns[kUsed];
   int keys[3];
 
+  __device__ __forceinline__ void clear() {
+#pragma unroll
+    for (int& column : columns) column = INT_MAX;
+    keys[0] = keys[1] = keys[2] = INT_MAX;
+  }
+
   template <bool kFirst>
-  __device__ __forceinline__ void add(const float (&scores)[kGroupScores], int r, int group) {
+  __device__ __forceinline__ void add(const float* scores, int r, int group) {
     const auto score = [&](int column) { return __float_as_int(scores[column / 2 * 4 + 2 * r + column % 2]); };
     const auto of_three = [&](int i) { return __vimin3_s32(score(i), score(i + 1), score(i + 2)); };
     const auto of_eight = [&](int i) {
@@ -49,12 +55,12 @@ class Rivals {
  public:
   /// The whole warp calls it together.
   template <int kUsed>
-  __device__ __forceinline__ Rivals(const RowMinima<kUsed>& minima, float half_square, float largest_bias,
+  __device__ __forceinline__ Rivals(const RowMinima<kUsed>& minima, float half_square, StoredSize largest,
                                     DirectMargin margin) {
     constexpr uint32_t kAllColumns = (1U << kUsed) - 1;
     const int least = across_lanes(minima.keys[0], 4, [](int a, int b) { return min(a, b); });
     const float best = __int_as_float(max(least, 0) | kDirectGroupMask);
-    const float threshold = margin.threshold(best, half_square, largest_bias);
+    const float threshold = margin.threshold(best, half_square, largest);
     uint32_t above = 0;
 #pragma unroll
     for (int i = kUsed - 1; i >= 0; --i)
@@ -69,6 +75,32 @@ class Rivals {
                                                              : group_;
   }
 
+  /// From `word`.
+  __device__ __forceinline__ explicit Rivals(uint32_t word)
+      : columns_(word & 0xffff),
+        left_(columns_),
+        group_(static_cast<int>(word >> 16 & 0xff)),
+        other_group_(static_cast<int>(word >> 24)) {}
+  [[nodiscard]] __device__ __forceinline__ uint32_t word() const {
+    return columns_ | group_ << 16 | other_group_ << 24;
+  }
+
+  /// There are `groups` in all. Padding may be counted.
+  [[nodiscard]] __device__ __forceinline__ int count(int groups) const {
+    return __popc(columns_) * (other_group_ == kEveryGroup ? groups : other_group_ != group_ ? 2 : 1);
+  }
+
+  /// One of those, in no order, if these are the rivals of the quad's `thread`.
+  [[nodiscard]] __device__ __forceinline__ int32_t at(int index, int thread) const {
+    const int turn = index / __popc(columns_);
+    uint32_t columns = columns_;
+    for (int skipped = turn * __popc(columns_); skipped < index; ++skipped) columns &= columns - 1;
+    return centroid_at(other_group_ == kEveryGroup ? turn
+                       : turn == 0                 ? group_
+                                                   : other_group_,
+                       thread, __ffs(static_cast<int>(columns)) - 1);
+  }
+
   /// The sum of a quad's votes has 16 bits. It is `kOneVote` plus the label if there is only one candidate, or else
   /// at least twice `kOneVote`.
   static constexpr uint32_t kOneVote = kMostDirectGroups * kGroupCentroids;
@@ -76,16 +108,6 @@ class Rivals {
     const uint32_t others = (columns_ & (columns_ - 1)) | (other_group_ ^ group_);
     const uint32_t weight = min(columns_, 1U);
     return weight * (front() + kOneVote + min(others, 1U) * kOneVote);
-  }
-
-  /// Those of the quad that has this lane.
-  [[nodiscard]] __device__ __forceinline__ Rivals of_quad_with(int lane) const {
-    const int source = lane / 4 * 4 + static_cast<int>(threadIdx.x % 4);
-    Rivals copy = *this;
-    copy.left_ = copy.columns_ = __shfl_sync(kWholeWarp, columns_, source);
-    copy.group_ = __shfl_sync(kWholeWarp, group_, source);
-    copy.other_group_ = __shfl_sync(kWholeWarp, other_group_, source);
-    return copy;
   }
 
   /// Comes before `next`.
@@ -108,7 +130,7 @@ class Rivals {
   }
 
  private:
-  static constexpr int kEveryGroup = INT_MAX;
+  static constexpr int kEveryGroup = 0xff;
 
   [[nodiscard]] __device__ __forceinline__ int32_t front() const {
     const auto column = static_cast<unsigned>(__ffs(static_cast<int>(left_)) - 1) % kColumns;
@@ -120,5 +142,11 @@ class Rivals {
   int group_;
   int other_group_;
 };
+
+/// The label of the lane's own row of two; `Rivals::kOneVote` or more if that has several candidates.
+__device__ __forceinline__ int32_t count_votes(const Rivals (&rivals)[2]) {
+  const uint32_t votes = lane_sum(rivals[0].vote() | rivals[1].vote() << 16, 4) - Rivals::kOneVote * 0x10001;
+  return static_cast<int32_t>(own_of_two() != 0 ? votes >> 16 : votes & 0xffff);
+}
 
 }  // namespace flashkmeans::kernels

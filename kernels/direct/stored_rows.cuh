@@ -25,25 +25,27 @@ struct OwnColumns {
   }
 };
 
+/// Adds a term to a partial sum. Conversions to float64 would be the limit, so the centroid's value, which is the
+/// upper half of its word, takes none: a finite value's bits, moved into place, are its float64 over a power of two.
+template <class T>
+__device__ __forceinline__ void add_term(double& sum, T row, uint32_t centroid) {
+  constexpr bool kIsHalf = std::is_same_v<T, Half>;
+  constexpr int kShift = kIsHalf ? 6 : 3;
+  const int upper = static_cast<int>(centroid) >> kShift & static_cast<int>(0x80000000U | 0x7fff0000U >> kShift);
+  const double difference = fma(__hiloint2double(upper, 0), kIsHalf ? -0x1p1008 : -0x1p896, to_double(row));
+  sum = fma(difference, difference, sum);
+}
+
 /// A thread's eight of the partial sums.
 template <class T>
 class DistanceShare {
  public:
-  /// Conversions to float64 would be the limit, so the centroid takes none. A finite value's bits, moved into place,
-  /// are its float64 over a power of two.
   __device__ __forceinline__ void add(uint4 row, uint4 centroid) {
-    constexpr bool kIsHalf = std::is_same_v<T, Half>;
-    constexpr int kShift = kIsHalf ? 6 : 3;
     const uint32_t own[4] = {row.x, row.y, row.z, row.w};
     const uint32_t other[4] = {centroid.x, centroid.y, centroid.z, centroid.w};
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int upper = static_cast<int>(other[i / 2] << (i % 2 == 0 ? 16 : 0)) >> kShift &
-                        static_cast<int>(0x80000000U | 0x7fff0000U >> kShift);
-      const double difference = fma(__hiloint2double(upper, 0), kIsHalf ? -0x1p1008 : -0x1p896,
-                                    to_double(T{static_cast<uint16_t>(own[i / 2] >> i % 2 * 16)}));
-      sums_[i] = fma(difference, difference, sums_[i]);
-    }
+    for (int i = 0; i < 8; ++i)
+      add_term(sums_[i], T{static_cast<uint16_t>(own[i / 2] >> i % 2 * 16)}, other[i / 2] << (i % 2 == 0 ? 16 : 0));
   }
 
   [[nodiscard]] __device__ __forceinline__ double total() const {
@@ -73,26 +75,38 @@ __device__ __forceinline__ double streamed_share(const uint4* row, const uint4* 
   return share.total();
 }
 
-/// Holds `kDepth` dimensions. Unless `kInSlabs`, those are all there are.
-template <class T, int kDepth, bool kInSlabs>
+/// A little over a half, so that a row's offset is no less than its half square although the centre's subtraction
+/// rounds.
+constexpr float kOffsetShare = 0x1.04p-1F;
+
+/// A step's fragment less the problem's centre, which `centre` points to from the rows' first dimension on.
+template <class T>
+__device__ __forceinline__ uint4 centred(uint4 fragment, const uint16_t* centre, int step) {
+  const uint2 own = reinterpret_cast<const uint2*>(centre)[step / 2 * 8 + threadIdx.x % 4 * 2 + step % 2];
+  return {ptx::subtract_pairs<T>(fragment.x, own.x), ptx::subtract_pairs<T>(fragment.y, own.x),
+          ptx::subtract_pairs<T>(fragment.z, own.y), ptx::subtract_pairs<T>(fragment.w, own.y)};
+}
+
+/// Whole rows of up to `kDepth` dimensions.
+template <class T, int kDepth>
 struct StoredRows {
-  const uint4* rows[2];
   int dims;
   uint4 fragments[kDepth / 16];
 
-  __device__ __forceinline__ void load(int first_dim) {
+  __device__ __forceinline__ StoredRows(const uint4* first, const uint4* second, int row_dims) : dims(row_dims) {
 #pragma unroll
     for (int chunk = 0; chunk < kDepth / kLanes; ++chunk)
-      to_fragments(piece(rows[0], first_dim, chunk), piece(rows[1], first_dim, chunk), &fragments[2 * chunk]);
+      to_fragments(piece(first, chunk), piece(second, chunk), &fragments[2 * chunk]);
   }
 
-  /// Adds half the squares of what is loaded: the diagonal of the warp's rows times themselves.
-  __device__ __forceinline__ void add_half_squares(float (&sums)[2]) const {
-    constexpr int kChains = kDepth > 128 && !kInSlabs ? 2 : 1;
+  /// The squares are the diagonal of the warp's rows times themselves.
+  template <bool kCentred>
+  __device__ __forceinline__ void find_offsets(const uint16_t* centre, float (&offsets)[2]) const {
+    constexpr int kChains = kDepth > 128 ? 2 : 1;
     float products[kChains][2][4] = {};
 #pragma unroll
     for (int step = 0; step < kDepth / 16; ++step) {
-      const uint4 own = fragments[step];
+      const uint4 own = kCentred ? centred<T>(fragments[step], centre, step) : fragments[step];
       ptx::mma_of<T>(products[step % kChains][0], own, own.x, own.z);
       ptx::mma_of<T>(products[step % kChains][1], own, own.y, own.w);
     }
@@ -102,30 +116,29 @@ struct StoredRows {
       const auto diagonal = [&](int chain) {
         return row % 2 == 0 ? products[chain][r][2 * r] : products[chain][r][2 * r + 1];
       };
-      sums[r] =
-          fmaf(__shfl_sync(kWholeWarp, kChains == 1 ? diagonal(0) : diagonal(0) + diagonal(kChains - 1), row / 2, 4),
-               0.5F, sums[r]);
+      offsets[r] =
+          kOffsetShare *
+          __shfl_sync(kWholeWarp, kChains == 1 ? diagonal(0) : diagonal(0) + diagonal(kChains - 1), row / 2, 4);
     }
   }
 
   /// As `streamed_share`, for row `r`.
   [[nodiscard]] __device__ __forceinline__ double share_of(int r, const uint4* centroid) const {
-    if constexpr (kInSlabs) return streamed_share<T, kDepth>(rows[r], centroid, dims);
     DistanceShare<T> share;
 #pragma unroll
     for (int chunk = 0; chunk < kDepth / kLanes; ++chunk) {
       if (kDepth > 128 && chunk % 8 == 0) ptx::end_block(dims, r * kDepth + chunk);
       const uint4 a = fragments[2 * chunk];
       const uint4 b = fragments[2 * chunk + 1];
-      share.add(r == 0 ? uint4{a.x, a.z, b.x, b.z} : uint4{a.y, a.w, b.y, b.w}, piece(centroid, 0, chunk));
+      share.add(r == 0 ? uint4{a.x, a.z, b.x, b.z} : uint4{a.y, a.w, b.y, b.w}, piece(centroid, chunk));
     }
     return share.total();
   }
 
  private:
-  [[nodiscard]] __device__ __forceinline__ uint4 piece(const uint4* row, int first_dim, int chunk) const {
-    const bool is_whole = !kInSlabs && (chunk + 1) * kLanes <= kDepth - DirectWorkspace::step_for(kDepth);
-    return is_whole ? __ldg(row + 4 * chunk) : piece_of(row + first_dim / 8, chunk * kLanes, dims - first_dim);
+  [[nodiscard]] __device__ __forceinline__ uint4 piece(const uint4* row, int chunk) const {
+    const bool is_whole = (chunk + 1) * kLanes <= kDepth - DirectWorkspace::step_for(kDepth);
+    return is_whole ? __ldg(row + 4 * chunk) : piece_of(row, chunk * kLanes, dims);
   }
 };
 

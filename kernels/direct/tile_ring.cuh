@@ -13,13 +13,17 @@ constexpr int kWarpgroupRows = 64;
 
 struct TileStages {
   uint64_t full[kMostTileStages];
+  uint64_t empty[kMostTileStages];  ///< Orders the warps' reads before the refill. Counting them alone would not.
   unsigned warps_gone[kMostTileStages];
 
   __device__ __forceinline__ void init(int stages) {
-    if (static_cast<int>(threadIdx.x) >= stages) return;
-    ptx::barrier_init(ptx::shared_address(&full[threadIdx.x]), 1);
-    ptx::fence_async_proxy();
-    warps_gone[threadIdx.x] = 0;
+    if (static_cast<int>(threadIdx.x) < stages) {
+      ptx::barrier_init(ptx::shared_address(&full[threadIdx.x]), 1);
+      ptx::barrier_init(ptx::shared_address(&empty[threadIdx.x]), static_cast<int>(blockDim.x) + 1);
+      ptx::fence_async_proxy();
+      warps_gone[threadIdx.x] = 0;
+    }
+    __syncwarp();
   }
 };
 
@@ -50,21 +54,8 @@ struct TileRing {
 
   /// `rows_left` are the span's, with those that the block is at now.
   __device__ __forceinline__ void leave(int step, int32_t rows_left) {
-    const int count = space.tile_count();
-    const bool turns = stages < count;
-    if (turns && threadIdx.x % kWarp == 0) {
-      const auto rows_at_once = static_cast<int32_t>(blockDim.x / 2);
-      const unsigned last_warp = round_up(min(rows_left, rows_at_once), kWarpgroupRows) / 16 - 1;
-      const int coming = step + stages;
-      if (atomicInc(&shared.warps_gone[stage], last_warp) == last_warp) {
-        if (coming < count || (!kRotates && rows_left > rows_at_once)) {
-          fill(stage, tile_at(coming));
-        } else if (kRotates) {
-          ptx::barrier_arrive(ptx::shared_address(&shared.full[stage]));
-        }
-      }
-    }
-    __syncwarp();
+    const bool turns = stages < space.tile_count();
+    if (turns) hand_on(step + stages, rows_left);
     if (++stage < stages) return;
     stage = 0;
     parity ^= turns ? 1 : 0;
@@ -72,6 +63,27 @@ struct TileRing {
 
   __device__ __forceinline__ void end_pass() {
     if constexpr (kRotates) first_tile = tile_at(space.tile_count() - stages);
+  }
+
+ private:
+  __device__ __forceinline__ void hand_on(int coming, int32_t rows_left) const {
+    const auto rows_at_once = static_cast<int32_t>(blockDim.x / 2);
+    const unsigned working_threads = 2 * round_up(min(rows_left, rows_at_once), kWarpgroupRows);
+    const unsigned last_warp = working_threads / kWarp - 1;
+    const uint32_t empty = ptx::shared_address(&shared.empty[stage]);
+    const bool leads = threadIdx.x % kWarp == 0;
+    ptx::barrier_arrive(empty);
+    // If one lane alone waited, the whole kernel would lose its uniform registers.
+    if (!__any_sync(kWholeWarp, leads && atomicInc(&shared.warps_gone[stage], last_warp) == last_warp)) return;
+    if (leads) ptx::barrier_arrive(empty, blockDim.x + 1 - working_threads);  // Once more, and for the others.
+    ptx::barrier_wait(empty, parity);
+    __syncwarp();
+    if (coming < space.tile_count() || (!kRotates && rows_left > rows_at_once)) {
+      if (leads) fill(stage, tile_at(coming));
+    } else if (kRotates && leads) {
+      ptx::barrier_arrive(ptx::shared_address(&shared.full[stage]));
+    }
+    __syncwarp();
   }
 };
 

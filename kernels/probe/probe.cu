@@ -1,7 +1,8 @@
 // A warpgroup takes 64 cases through one product of each kind.
 #include "probe/probe.hpp"
 #include "ptx/int8.cuh"
-#include "ptx/stored.cuh"
+#include "ptx/mma.cuh"
+#include "ptx/wgmma.cuh"
 
 namespace flashkmeans::kernels {
 namespace {
@@ -75,8 +76,8 @@ __global__ __launch_bounds__(kThreads) void probe_kernel() {
       {shortened(rows[0].x), shortened(rows[0].y), shortened(rows[0].z), shortened(rows[0].w)}};
   float short_sums[32];
   start_rows(short_sums, first.start(), second.start());
-  ptx::multiply_tile_of<BFloat16>(short_sums, short_rows,
-                                  ptx::shared_address(tiles + 2 * kCodeTileWords + kHalfTileWords));
+  ptx::multiply_tile<BFloat16>(short_sums, short_rows,
+                               ptx::shared_address(tiles + 2 * kCodeTileWords + kHalfTileWords));
   answer.wgmma_bf16 = own(short_sums[0], short_sums[2]);
 #endif
   if (thread % 4 < 2) device_answers[index + thread % 2 * 8] = answer;

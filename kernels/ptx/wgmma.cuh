@@ -2,6 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
+
+#include "base/element.hpp"
 
 namespace flashkmeans::kernels::ptx {
 
@@ -16,42 +19,61 @@ __device__ __forceinline__ uint64_t tile_descriptor(uint32_t address, int centro
       "+f"(d[(i) + 6]), "+f"(d[(i) + 7])
 #define FK_32(i) FK_8(i), FK_8((i) + 8), FK_8((i) + 16), FK_8((i) + 24)
 
+#define FK_TYPED(shape, types, sums, operands, ...)                                                      \
+  asm volatile("wgmma.mma_async.sync.aligned." shape ".f32." types " {" sums "}, " operands ", 1, 1, 0;" \
+               : __VA_ARGS__                                                                             \
+               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(kAdds ? 1 : 0))
+#define FK_WGMMA(shape, ...)                                                      \
+  if constexpr (std::is_same_v<T, Half>) FK_TYPED(shape, "f16.f16", __VA_ARGS__); \
+  if constexpr (std::is_same_v<T, BFloat16>) FK_TYPED(shape, "bf16.bf16", __VA_ARGS__)
+
+template <bool kAdds = true, class T = Half>
+__device__ __forceinline__ void wgmma(float (&d)[16], uint4 a, uint64_t b) {
+  FK_WGMMA("m64n32k16", "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15", "{%16,%17,%18,%19}, %20, %21", FK_8(0),
+           FK_8(8));
+}
+
+template <bool kAdds = true, class T = Half>
 __device__ __forceinline__ void wgmma(float (&d)[32], uint4 a, uint64_t b) {
-  asm volatile(
-      "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {"
-      "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,"
-      "%28,%29,%30,%31"
-      "}, {%32,%33,%34,%35}, %36, 1, 1, 1, 0;"
-      : FK_32(0)
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
+  FK_WGMMA("m64n64k16",
+           "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,"
+           "%28,%29,%30,%31",
+           "{%32,%33,%34,%35}, %36, %37", FK_32(0));
 }
 
-template <bool kAdds = true>
+template <bool kAdds = true, class T = Half>
 __device__ __forceinline__ void wgmma(float (&d)[64], uint4 a, uint64_t b) {
-  asm volatile(
-      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
-      "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,"
-      "%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,"
-      "%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-      "}, {%64,%65,%66,%67}, %68, %69, 1, 1, 0;"
-      : FK_32(0), FK_32(32)
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(kAdds ? 1 : 0));
+  FK_WGMMA("m64n128k16",
+           "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,"
+           "%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,"
+           "%54,%55,%56,%57,%58,%59,%60,%61,%62,%63",
+           "{%64,%65,%66,%67}, %68, %69", FK_32(0), FK_32(32));
 }
 
+template <bool kAdds = true, class T = Half>
+__device__ __forceinline__ void wgmma(float (&d)[96], uint4 a, uint64_t b) {
+  FK_WGMMA("m64n192k16",
+           "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,"
+           "%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,"
+           "%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,"
+           "%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95",
+           "{%96,%97,%98,%99}, %100, %101", FK_32(0), FK_32(32), FK_32(64));
+}
+
+template <bool kAdds = true, class T = Half>
 __device__ __forceinline__ void wgmma(float (&d)[128], uint4 a, uint64_t b) {
-  asm volatile(
-      "wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 {"
-      "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,"
-      "%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,"
-      "%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,"
-      "%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98,%99,%100,%101,%102,%103,"
-      "%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,"
-      "%124,%125,%126,%127"
-      "}, {%128,%129,%130,%131}, %132, 1, 1, 1, 0;"
-      : FK_32(0), FK_32(32), FK_32(64), FK_32(96)
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
+  FK_WGMMA("m64n256k16",
+           "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,"
+           "%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,"
+           "%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,"
+           "%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98,%99,%100,%101,%102,%103,"
+           "%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,"
+           "%124,%125,%126,%127",
+           "{%128,%129,%130,%131}, %132, %133", FK_32(0), FK_32(32), FK_32(64), FK_32(96));
 }
 
+#undef FK_WGMMA
+#undef FK_TYPED
 #undef FK_8
 #define FK_8(i)                                                                                         \
   "+r"(d[i]), "+r"(d[(i) + 1]), "+r"(d[(i) + 2]), "+r"(d[(i) + 3]), "+r"(d[(i) + 4]), "+r"(d[(i) + 5]), \
@@ -87,14 +109,15 @@ __device__ __forceinline__ void pin(int32_t (&d)[kCount]) {
 }
 
 /// Starts to add `kSteps` steps of the product to `d`. A tile may have more `centroids` than `d` takes.
-template <int kCount, int kSteps>
+template <class T = Half, int kCount, int kSteps>
 __device__ __forceinline__ void start_product(float (&d)[kCount], const uint4 (&a)[kSteps], uint32_t tile,
                                               int centroids = 2 * kCount) {
   const uint64_t descriptor = tile_descriptor(tile, centroids);
   pin(d);
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
-  for (int step = 0; step < kSteps; ++step) wgmma(d, a[step], descriptor + static_cast<uint64_t>(step * 2 * centroids));
+  for (int step = 0; step < kSteps; ++step)
+    wgmma<true, T>(d, a[step], descriptor + static_cast<uint64_t>(step * 2 * centroids));
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
@@ -104,10 +127,10 @@ __device__ __forceinline__ void wait_for_product(Score (&d)[kCount]) {
   pin(d);
 }
 
-template <int kCount, int kSteps>
+template <class T = Half, int kCount, int kSteps>
 __device__ __forceinline__ void multiply_tile(float (&d)[kCount], const uint4 (&a)[kSteps], uint32_t tile,
                                               int centroids = 2 * kCount) {
-  start_product(d, a, tile, centroids);
+  start_product<T>(d, a, tile, centroids);
   wait_for_product(d);
 }
 

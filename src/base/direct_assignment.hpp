@@ -11,13 +11,12 @@ struct DirectAssignment {
   RowBlock centroids;  ///< As many problems as the rows have.
   int32_t* labels = nullptr;
 
-  /// Both are null, or neither is. They need not be cleared.
+  /// All three are null, or none is. They need not be cleared.
   int64_t* counts = nullptr;
+  double* wide_centroids = nullptr;
   /// For each problem, in pinned memory. All NaN if the outputs are void, for an invalid value or too many near ties.
   double* inertia = nullptr;
-  /// Each may be null, and must be if those are.
-  double* distances = nullptr;
-  double* wide_centroids = nullptr;
+  double* distances = nullptr;  ///< May be null, and must be if those are.
 };
 
 }  // namespace flashkmeans

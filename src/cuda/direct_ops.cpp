@@ -2,14 +2,15 @@
 
 #include <algorithm>
 
-#include "assign/assign.hpp"
+#include "assign/measure.hpp"
 #include "direct/direct.hpp"
-#include "engine/rows/row_input.hpp"
 
 namespace flashkmeans::gpu {
 namespace {
 
-size_t workspace_bytes(const DirectAssignment& work) { return kernels::DirectWorkspace(work.centroids, nullptr).bytes; }
+kernels::DirectWorkspace workspace_of(const DirectAssignment& work, void* memory = nullptr) {
+  return {work, kHopperUnits, memory};
+}
 
 /// Than a filter, by measurements on an H200.
 bool is_quicker(const RowBlock& rows, int32_t clusters, bool measures) {
@@ -19,13 +20,18 @@ bool is_quicker(const RowBlock& rows, int32_t clusters, bool measures) {
   // Beside a pass of more multiply-adds, a filter's frame and launches cost little.
   constexpr double kShortPass = 1.5e10;
   const double work = static_cast<double>(rows.rows) * std::max(clusters, 64) * std::max(rows.dims, 64);
-  // Deep rows are read again for each group, and the centroids are never split over thread blocks.
-  if (rows.dims > kernels::kMostDirectDepth) {
-    const int32_t few = rows.type == DType::bf16 && rows.dims <= 768 ? 256 : 128;  // A filter copies bfloat16 rows.
-    return rows.dims <= 4096 && clusters * rows.dims <= 1 << 20 && (clusters <= few || work < kShortPass);
-  }
+  // Only a filter splits the centroids over thread blocks.
+  if (rows.dims > kernels::kMostDirectDepth) return rows.rows >= 8192 || clusters * rows.dims <= 2 << 20;
   if (rows.dims <= 16) return work < kShortPass / 4 || (rows.dims == 16 && clusters <= 32);
   return rows.dims > kernels::kNarrowDepth || work < kShortPass || clusters <= (measures ? 1024 : 512);
+}
+
+void measure(kernels::Launch launch, const DirectAssignment& work, WideSum* inertia) {
+  launch.starts_early = false;  // It would inherit the scoring kernel's small L1 cache.
+  kernels::measure(
+      launch,
+      {work.rows, work.wide_centroids, work.centroids.longest, work.labels, work.distances, inertia, work.counts},
+      work.centroids);
 }
 
 }  // namespace
@@ -35,23 +41,28 @@ bool suits_direct_kernels(const DirectAssignment& work, const Card& card, bool m
   const RowBlock& rows = work.rows;
   const int32_t clusters = work.centroids.longest;
   if (!card.hopper || !card.tensor_cores || size_of(rows.type) != 2 || work.centroids.type != rows.type ||
-      rows.dims % 8 != 0 || std::max(rows.row_stride, work.centroids.row_stride) > INT32_MAX ||
-      !engine::is_aligned(rows) || !engine::is_aligned(work.centroids) ||
-      clusters > kernels::kMostDirectGroups * kernels::kGroupCentroids || workspace_bytes(work) > kMostBytes)
+      rows.dims > kernels::kMostDirectDims || std::max(rows.row_stride, work.centroids.row_stride) > INT32_MAX ||
+      clusters > kernels::kMostDirectGroups * kernels::kGroupCentroids || workspace_of(work).bytes > kMostBytes)
     return false;
   return is_quicker(rows, clusters, measures);
 }
 
 size_t CudaDirectOps::direct_workspace(const DirectAssignment& work, bool measures) const {
-  return suits_direct_kernels(work, gpu_.card(), measures) ? workspace_bytes(work) : 0;
+  return suits_direct_kernels(work, gpu_.card(), measures) ? workspace_of(work).bytes : 0;
 }
 
 void CudaDirectOps::assign_directly(const DirectAssignment& work, void* workspace) {
-  const kernels::DirectWorkspace space(work.centroids, workspace);
-  kernels::pack_stored(gpu_.launch(), work, space);
-  kernels::label_stored(gpu_.launch(), work, space,
-                        kernels::accumulation_error(space.slabs * space.format.depth / 16, kHopperUnits));
-  if (work.inertia != nullptr) kernels::round_inertia(gpu_.launch(), work, space);
+  const kernels::Launch launch = gpu_.launch();
+  const kernels::DirectWorkspace space = workspace_of(work, workspace);
+  kernels::pack_stored(launch, work, space);
+  if (space.in_slabs) {
+    kernels::score_slabs(launch, work, space);
+    kernels::settle_slabs(launch, work, space);
+    if (work.counts != nullptr) measure(launch, work, space.inertia);
+  } else {
+    kernels::label_stored(launch, work, space);
+  }
+  if (work.inertia != nullptr) kernels::round_inertia(launch, work, space);
   check(cudaGetLastError(), "assigning rows");
 }
 

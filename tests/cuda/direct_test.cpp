@@ -6,6 +6,8 @@
 #include "api/queue.hpp"
 #include "cuda/direct_ops.hpp"
 #include "cuda/on_gpu.hpp"
+#include "direct/direct.hpp"
+#include "direct/exact_centre.hpp"
 #include "support/data.hpp"
 #include "support/gpu.hpp"
 
@@ -26,11 +28,47 @@ TEST(DirectKernels, TakeOnlyWhatTheyCanRead) {
   EXPECT_FALSE(suits(block, block, {false, 128}));
   EXPECT_FALSE(suits(block, block, {.hopper = true, .multiprocessors = 132, .tensor_cores = false}));
   EXPECT_FALSE(suits(block, with(&RowBlock::longest, 4097)));
-  for (const RowBlock& other : {with(&RowBlock::type, DType::f16), with(&RowBlock::row_stride, 132),
-                                with(&RowBlock::row_stride, int64_t{1} << 31), with(&RowBlock::problem_skew, 4)})
+  for (const RowBlock& other : {with(&RowBlock::type, DType::f16), with(&RowBlock::row_stride, int64_t{1} << 31)})
     EXPECT_FALSE(suits(block, other) || suits(other, block));
-  for (const RowBlock& both : {with(&RowBlock::type, DType::f32), with(&RowBlock::dims, 100)})
+  for (const RowBlock& both : {with(&RowBlock::type, DType::f32), with(&RowBlock::dims, kernels::kMostDirectDims + 8)})
     EXPECT_FALSE(suits(both, both));
+
+  const auto in_slabs = [](const RowBlock& rows, const RowBlock& centroids) {
+    return kernels::DirectWorkspace({rows, centroids}, 1, nullptr).in_slabs;
+  };
+  EXPECT_FALSE(in_slabs(block, block));
+  for (const RowBlock& unaligned :
+       {with(&RowBlock::row_stride, 132), with(&RowBlock::problem_skew, 4), with(&RowBlock::dims, 100)})
+    EXPECT_TRUE(in_slabs(block, unaligned) && in_slabs(unaligned, block));
+}
+
+template <class T>
+void expect_exact_centres(int digits) {
+  Random random(8);
+  int centred = 0;
+  for (int trial = 0; trial < 3000; ++trial) {
+    const auto low = static_cast<uint32_t>(random.below(1 << 16));
+    const auto high = std::min<uint32_t>(0xffff, low + static_cast<uint32_t>(random.below(5 << digits)));
+    const double centre = to_double(kernels::exact_centre<T>(low, high));
+    if (centre == 0) continue;
+    ++centred;
+    const double first = to_double(T{static_cast<uint16_t>(low)});
+    ASSERT_TRUE(first / 2 / centre < 1 && centre / to_double(T{static_cast<uint16_t>(high)}) <= 1)
+        << low << " " << high;
+    for (uint32_t bits = low; bits <= high; bits += 1 + static_cast<uint32_t>(random.below(9))) {
+      // No larger than the value, and a whole number of its last digits.
+      const double value = to_double(T{static_cast<uint16_t>(bits)});
+      const double difference = value - centre;
+      ASSERT_LE(std::abs(difference), std::abs(value)) << low << " " << high;
+      ASSERT_EQ(std::fmod(difference, std::ldexp(1, std::ilogb(value) - digits)), 0) << low << " " << high;
+    }
+  }
+  EXPECT_GT(centred, 500);
+}
+
+TEST(DirectKernels, TakingTheCentreFromAnyValueInRangeIsExact) {
+  expect_exact_centres<Half>(10);
+  expect_exact_centres<BFloat16>(7);
 }
 
 class DirectOnGpu : public ::testing::TestWithParam<DType> {
@@ -66,8 +104,9 @@ class DirectOnGpu : public ::testing::TestWithParam<DType> {
     return labels.values();
   }
 
-  static void expect_the_cpus_outputs(const Matrix& rows, const Matrix& centroids, int64_t problems = 1,
-                                      int64_t sets = 1) {
+  /// Returns the call's memory, which tells whether it was made in one step.
+  static int64_t expect_the_cpus_outputs(const Matrix& rows, const Matrix& centroids, int64_t problems = 1,
+                                         int64_t sets = 1) {
     SCOPED_TRACE(std::to_string(rows.dims) + " dimensions, " + std::to_string(centroids.rows / sets) + " clusters");
     const Inputs inputs(rows, centroids, problems, sets);
     std::vector<double> wanted_distances(rows.rows, -1);
@@ -85,15 +124,28 @@ class DirectOnGpu : public ::testing::TestWithParam<DType> {
     EXPECT_TRUE(distances.values() == wanted_distances);
     for (int64_t problem = 0; problem < problems; ++problem)
       EXPECT_EQ(got.problems[problem].inertia, want.problems[problem].inertia);
+    return got.memory.device_bytes;
   }
 };
 
 TEST_P(DirectOnGpu, EveryDepthWithTilesThatStayOrTakeTurns) {
   Random random(1);
-  for (const int64_t dims : {8, 40, 96, 128, 136, 256, 264, 512, 520}) {
+  for (const int64_t dims : {8, 40, 96, 128, 136, 256, 264, 512}) {
     for (const int64_t clusters : {int64_t{1}, int64_t{70}, std::min<int64_t>(4096, 130'000 / dims)}) {
       const int64_t problems = clusters == 70 ? 3 : 1;
       const int64_t sets = dims % 16 == 0 ? problems : 1;
+      expect_the_cpus_outputs(blobs_of(GetParam(), problems * 333, dims, 30, random),
+                              blobs_of(GetParam(), sets * clusters, dims, 30, random), problems, sets);
+    }
+  }
+}
+
+TEST_P(DirectOnGpu, EveryAlignmentAndBatchOfSlabs) {
+  Random random(5);
+  for (const int64_t dims : {19, 50, 100, 131, 520, 1102}) {
+    for (const int64_t clusters : {1, 70, 130, 256, 300, 470}) {
+      const int64_t problems = clusters == 70 ? 3 : 1;
+      const int64_t sets = dims % 4 == 0 ? problems : 1;
       expect_the_cpus_outputs(blobs_of(GetParam(), problems * 333, dims, 30, random),
                               blobs_of(GetParam(), sets * clusters, dims, 30, random), problems, sets);
     }
@@ -104,6 +156,10 @@ TEST_P(DirectOnGpu, LongSpansKeepTheRingTurningAndTheInertiaExact) {
   Random random(2);
   const Matrix rows = blobs_of(GetParam(), 100 * 4500, 8, 30, random);
   expect_the_cpus_outputs(rows, some_rows(rows, 2200), 100);
+  for (const auto& [dims, clusters] : {std::pair{100, 20}, {130, 400}, {1000, 100}}) {
+    const Matrix in_slabs = blobs_of(GetParam(), 100 * (dims < 1000 ? 700 : 270), dims, 30, random);
+    expect_the_cpus_outputs(in_slabs, some_rows(in_slabs, clusters), 100);
+  }
 }
 
 // Far from the origin, the scores' errors exceed the gaps between them, and many distances are equal.
@@ -118,37 +174,71 @@ TEST_P(DirectOnGpu, TiesThatTheScoresCannotSee) {
       Matrix centroids = some_rows(rows, exponent == 0 ? 20 : 200);
       for (const int64_t copy : {6, 7, 15}) std::copy_n(&centroids[5][0], dims, &centroids[copy][0]);
       expect_the_cpus_outputs(rows, centroids);
+      std::fill_n(&centroids[9][0], dims, 0);  // Leaves the columns no centre.
+      expect_the_cpus_outputs(rows, centroids);
     }
+  }
+}
+
+// The products with the centre swamp the few small columns in which the nearest centroids differ.
+TEST_P(DirectOnGpu, TiesThatTheCentresProductsHide) {
+  Random random(6);
+  for (const int64_t dims : {64, 512, 770}) {
+    Matrix rows = blobs_of(GetParam(), 400, dims, 1, random);
+    for (int64_t row = 0; row < rows.rows; ++row) {
+      for (int64_t j = 0; j < dims; ++j) {
+        const double large = (j % 3 == 0 ? -1 : 1) * static_cast<double>(row % 3 == 0 ? 250 : 252);
+        rows[row][j] = j % 8 == 0 ? std::ldexp(static_cast<double>(random.below(255)) - 127, -10) : large;
+      }
+    }
+    expect_the_cpus_outputs(rows, some_rows(rows, 100));
+  }
+}
+
+TEST_P(DirectOnGpu, ColumnsFarFromZeroStillTakeOneStep) {
+  Random random(7);
+  for (const int64_t dims : {128, 600}) {
+    const auto bytes_with = [&](double mean) {
+      Matrix rows = blobs_of(GetParam(), 2000, dims, 1, random);
+      for (int64_t row = 0; row < rows.rows; ++row) {
+        for (int64_t j = 0; j < dims; ++j)
+          rows[row][j] = (j % 2 == 0 ? mean : -mean) + (static_cast<double>(random.below(9)) - 4) / 2;
+      }
+      return expect_the_cpus_outputs(rows, some_rows(rows, 500));
+    };
+    EXPECT_EQ(bytes_with(100), bytes_with(0));
   }
 }
 
 TEST_P(DirectOnGpu, FarValuesAreLabelledAndInvalidOnesMarkedOrNamed) {
   Random random(4);
-  Matrix rows = blobs_of(GetParam(), 3 * 200, 72, 5, random);
-  Matrix centroids = some_rows(rows, 3 * 10);
-  rows[101][3] = rows[102][4] = centroids[7][3] = GetParam() == DType::f16 ? 0x1p15 : 0x1p100;
-  expect_the_cpus_outputs(rows, centroids, 3, 3);
+  for (const int64_t dims : {72, 74}) {
+    Matrix rows = blobs_of(GetParam(), 3 * 200, dims, 5, random);
+    Matrix centroids = some_rows(rows, 3 * 10);
+    rows[101][3] = rows[102][4] = centroids[7][3] = GetParam() == DType::f16 ? 0x1p15 : 0x1p100;
+    expect_the_cpus_outputs(rows, centroids, 3, 3);
 
-  std::vector<int32_t> want = queued_labels({rows, centroids, 3, 3});
-  const auto expect_refusal = [&](const std::string& words) {
-    const Inputs inputs(rows, centroids, 3, 3);
-    EXPECT_TRUE(queued_labels(inputs) == want);
-    const OnGpu labels(want);
-    const OnGpu counts(std::vector<int64_t>(30));
-    try {
-      assign(inputs.on_gpu[0], inputs.on_gpu[1], {}, {}, {Location::device, nullptr, counts.data(), labels.data()});
-      ADD_FAILURE() << "the values were accepted";
-    } catch (const Error& error) {
-      EXPECT_NE(std::string(error.what()).find(words), std::string::npos) << error.what();
-    }
-  };
-  rows[33][39] = INFINITY;
-  rows[599][71] = NAN;
-  want[33] = want[599] = -1;
-  expect_refusal("column 39 is infinite");
-  centroids[19][70] = -INFINITY;
-  std::fill_n(&want[200], 200, -1);
-  expect_refusal("in the centroids");
+    std::vector<int32_t> want = queued_labels({rows, centroids, 3, 3});
+    const auto expect_refusal = [&](const std::string& words) {
+      const Inputs inputs(rows, centroids, 3, 3);
+      EXPECT_TRUE(queued_labels(inputs) == want);
+      const OnGpu labels(want);
+      const OnGpu counts(std::vector<int64_t>(30));
+      try {
+        assign(inputs.on_gpu[0], inputs.on_gpu[1], {}, {}, {Location::device, nullptr, counts.data(), labels.data()});
+        ADD_FAILURE() << "the values were accepted";
+      } catch (const Error& error) {
+        EXPECT_NE(std::string(error.what()).find(words), std::string::npos) << error.what();
+      }
+    };
+    rows[33][39] = INFINITY;
+    rows[599][71] = NAN;
+    want[33] = want[599] = -1;
+    expect_refusal("column 39 is infinite");
+    centroids[19][70] = -INFINITY;
+    std::fill_n(&want[200], 200, -1);
+    expect_refusal("in the centroids");
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Types, DirectOnGpu, ::testing::Values(DType::f16, DType::bf16),

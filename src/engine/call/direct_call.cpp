@@ -26,8 +26,7 @@ bool asks_for_labels_alone(const Call& call, const Device& device) {
                         call.search == Switch::on;
   return !call.trains && !call.weighted && call.nearest == 0 && !call.has_prices() && !is_tuned &&
          call.rows.lies_where(device) && call.start.lies_where(device) && targets.labels.at_hand &&
-         targets.counts.at_hand && (targets.centroids.at_hand || !targets.centroids) && !targets.order &&
-         targets.sink == nullptr;
+         targets.counts.at_hand && targets.centroids.at_hand && !targets.order && targets.sink == nullptr;
 }
 
 }  // namespace
