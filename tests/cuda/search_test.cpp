@@ -9,6 +9,7 @@
 
 #include "base/principal_axes.hpp"
 #include "cuda/search/grouping.hpp"
+#include "cuda/search/outlook.hpp"
 #include "flashkmeans/kmeans.hpp"
 #include "support/data.hpp"
 #include "support/gpu.hpp"
@@ -75,6 +76,25 @@ INSTANTIATE_TEST_SUITE_P(Shapes, SearchOnGpu,
                                          SearchShape{"doubles", DType::f64, 200'001, 40, 5000, 50, 1e7},
                                          SearchShape{"cosine", DType::i8, 100'001, 200, 8000, 100, 0, Metric::cosine}),
                          [](const auto& shape) { return shape.param.name; });
+
+TEST(SearchOutlook, TiesInNoiseAreNoCrowdHoweverFewCentroidsAreLookedAt) {
+  // Normal rows against their clusters' means, and rows in far-apart groups.
+  const kernels::RowSample noise = {750, 900, 6e4, 540, 0, 0, 1};
+  const kernels::RowSample groups = {1300, 1e8, 1e15, 1e15, 0, 0, 1};
+  for (const int64_t rows : {1 << 18, 1 << 21, 1 << 24}) {
+    const engine::Shape shape = {.dims = 768, .clusters = 4096, .rows = rows};
+    const auto outlook = [&](kernels::RowSample sample, int32_t crowd) {
+      sample.crowd = crowd;
+      return gpu::Outlook(shape, std::vector(kernels::SampleArgs::kRows, sample));
+    };
+    const int32_t looked_at = gpu::centroids_to_look_at(shape);
+    EXPECT_FALSE(outlook(noise, 3).has_structure);
+    EXPECT_EQ(outlook(noise, 3).crowd, 0);
+    EXPECT_GT(outlook(noise, looked_at - 1).crowd, 0.9 * shape.clusters);
+    EXPECT_TRUE(outlook(groups, 3).has_structure);
+    EXPECT_NEAR(outlook(groups, 3).crowd * looked_at / shape.clusters, 3, 0.1);
+  }
+}
 
 TEST(SearchCodes, ScoreUnderTheLimitAtTheirOwnDistanceAndNotMuchFarther) {
   Random random(2);

@@ -26,14 +26,14 @@ constexpr double kSketchTrialSeconds = 8e-4;
 /// What sketches have to beat for the search not to be tried.
 constexpr SearchMethod kGoodSearch = {32, true, 4};
 
-template <class Measure>
-double median_of(const std::vector<kernels::RowSample>& samples, Measure measure) {
-  std::vector<double> values;
-  for (const kernels::RowSample& sample : samples) {
-    if (const double value = measure(sample); std::isfinite(value)) values.push_back(value);
-  }
-  std::ranges::sort(values);
-  return values.empty() ? NAN : values[values.size() / 2];
+/// Names the centroids and how they are used. Mistaking them for others only costs time.
+uint64_t key_of(const SearchSteps& steps, uint64_t centroids_hash) {
+  const engine::Shape& shape = steps.model.shape;
+  uint64_t key = centroids_hash;
+  for (const int64_t fact : {shape.clusters, shape.dims, static_cast<int>(shape.type), static_cast<int>(shape.metric),
+                             static_cast<int>(shape.search), shape.repeats_passes() ? 1 : 0, steps.tiling.search_depth})
+    key = mix_bits(key + fact);
+  return key;
 }
 
 /// The power of two that brings `length` to about 2^`exponent`; 0 if float32 could not work with it.
@@ -110,35 +110,6 @@ double planning_seconds(const engine::Shape& shape, int threads, int32_t depth) 
 }
 
 }  // namespace
-
-SearchPlanner::Outlook::Outlook(const SearchSteps& steps) {
-  const engine::Shape& shape = steps.model.shape;
-  // The look costs under a hundredth of a pass.
-  const double affordable = static_cast<double>(shape.rows) * shape.clusters / 16e6;
-  const auto looked_at = static_cast<int32_t>(
-      std::min<double>(shape.clusters, std::clamp<double>(affordable, 128, kernels::SampleArgs::kMostCentroids)));
-  const std::vector<kernels::RowSample> samples = steps.sample_rows(looked_at);
-  key = samples[0].centroids_hash;
-  for (const int64_t fact : {shape.clusters, shape.dims, static_cast<int>(shape.type), static_cast<int>(shape.metric),
-                             static_cast<int>(shape.search), shape.repeats_passes() ? 1 : 0, steps.tiling.search_depth})
-    key = mix_bits(key + fact);
-  constexpr int kByChance = 2;
-  int64_t crowded = 0;
-  for (const kernels::RowSample& sample : samples) crowded += sample.crowd;
-  crowd = static_cast<double>(std::max<int64_t>(0, crowded - kByChance)) * shape.clusters / looked_at /
-          kernels::SampleArgs::kRows;
-  usual_distance = median_of(samples, [](const auto& row) { return std::sqrt(double{row.nearest}) / row.scale; });
-  // Rows with no structure have all centroids at nearly one distance, and the more so the more dimensions they have.
-  const double contrast = median_of(samples, [](const auto& row) { return row.nearest / row.mean; });
-  const double apparent_dims =
-      median_of(samples, [](const auto& row) { return 2 * row.mean / row.variance * row.mean; });
-  // The means of small clusters of noise differ much in length, which is no structure. Noise gives 2 D or more here.
-  const double own_dims =
-      median_of(samples, [](const auto& row) { return 2 * row.mean / row.own_variance * row.mean; });
-  has_structure = contrast < 0.3 || own_dims < 1.3 * shape.dims;
-  // Among very many centroids the nearest is much nearer than among those looked at.
-  needed_depth = contrast < 0.15 ? 0 : 1.3 * apparent_dims * std::min(1.0, std::sqrt(65536.0 / shape.clusters));
-}
 
 void SearchPlanner::note_centroids(const engine::Model& model, engine::Visit visit) {
   if (visit == engine::Visit::first) moves_ = 0;
@@ -236,8 +207,9 @@ int32_t SearchPlanner::next_depth(const SearchSteps& steps, const SearchCosts& c
 void SearchPlanner::decide(const SearchSteps& steps, const SketchSteps& sketches) {
   const TraceRange range("plan the search");
   const engine::Shape& shape = steps.model.shape;
-  Outlook outlook(steps);
-  if (std::exchange(key_, outlook.key) != outlook.key) {
+  const std::vector<kernels::RowSample> samples = steps.sample_rows(centroids_to_look_at(shape));
+  Outlook outlook(shape, samples);
+  if (const uint64_t key = key_of(steps, samples[0].centroids_hash); std::exchange(key_, key) != key) {
     earlier_seconds_ = 0;
     tried_depth_ = 0;
     layout_.reset();

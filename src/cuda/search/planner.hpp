@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/search/outlook.hpp"
 #include "cuda/search/sketches.hpp"
 #include "cuda/search/steps.hpp"
 
@@ -25,18 +26,6 @@ class SearchPlanner {
   [[nodiscard]] bool is_crowded() const { return is_crowded_; }
 
  private:
-  /// What a quick look at the rows says.
-  struct Outlook {
-    explicit Outlook(const SearchSteps& steps);
-
-    uint64_t key = 0;  ///< Of the centroids. Mistaking them for others only costs time.
-    double crowd = 0;
-    double usual_distance = 0;  ///< To the nearest centroid.
-    bool has_structure = false;
-    double needed_depth = 0;  ///< About how deep a projection has to be.
-    int32_t least_depth = 0;  ///< That is worth a trial.
-  };
-
   void decide(const SearchSteps& steps, const SketchSteps& sketches);
   /// Whether they beat the filter and take under `most` clocks. If so, their axes and centroids are on the device.
   bool chooses_sketches(const SearchSteps& steps, const SketchSteps& sketches, const SearchCosts& costs, double most);
