@@ -30,4 +30,4 @@ endif()
 
 # Compiled for other cards, Hopper's kernels are empty and leave their constants unused.
 set_source_files_properties(assign/filter_narrow.cu assign/filter_wide.cu direct/label.cu direct/pack.cu
-  direct/slab_scores.cu search/sweep.cu PROPERTIES COMPILE_OPTIONS -diag-suppress=177)
+  direct/slab_scores.cu direct/slab_ties.cu search/sweep.cu PROPERTIES COMPILE_OPTIONS -diag-suppress=177)

@@ -1,8 +1,9 @@
-// Filters, settles and measures rows while they are in registers.
+// Filters, settles and measures whole rows in one visit.
 
 #include "common/block_sum.cuh"
-#include "direct/scoring.cuh"
+#include "direct/rounded_rows.cuh"
 #include "direct/settle.cuh"
+#include "direct/stored_rows.cuh"
 
 namespace flashkmeans::kernels {
 namespace {
@@ -14,14 +15,18 @@ constexpr int kSpareRounds = 64;
 template <class Stored, int kTileDepth, int kUsedColumns = kColumns>
 struct Tile {
   using T = Stored;
-  using Rows = StoredRows<T, kTileDepth>;
+  static constexpr bool kRounds = sizeof(T) == 4;
+  using Rows = std::conditional_t<kRounds, RoundedRows<kTileDepth>, StoredRows<T, kTileDepth>>;
   using Minima = RowMinima<kUsedColumns>;
   static constexpr bool kHalfAGroup = kUsedColumns < kColumns;
   static constexpr int kDepth = kTileDepth;
   static constexpr int kOperandBytes = TileFormat{kGroupCentroids, kDepth}.operand_bytes();
   static constexpr int kBytes = TileFormat{kGroupCentroids, kDepth}.bytes();
   using Ring = TileRing<kBytes, true>;
-  static constexpr int kWarpgroups = kHalfAGroup && kDepth == 32 ? 6 : kDepth <= 128 ? 4 : kDepth <= 256 ? 3 : 2;
+  static constexpr int kWarpgroups = kHalfAGroup && kDepth == 32 ? (kRounds ? 5 : 6)
+                                     : kDepth <= 128             ? 4
+                                     : kDepth <= 256             ? 3
+                                                                 : 2;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -33,12 +38,13 @@ struct Shared {
 
 template <class Tile>
 __device__ __forceinline__ void score(const typename Tile::Rows& rows, typename Tile::Ring& ring, int32_t rows_left,
-                                      typename Tile::Minima (&minima)[2], const float (&offsets)[2]) {
+                                      typename Tile::Minima (&minima)[2]) {
   const auto score_group = [&]<bool kFirst>(int step) {
     float scores[kGroupScores / (Tile::kHalfAGroup ? 2 : 1)];
     ring.wait();
-    start_scores(scores, reinterpret_cast<const float*>(ring.current() + Tile::kOperandBytes), offsets);
-    ptx::multiply_tile<typename Tile::T>(scores, rows.fragments, ptx::shared_address(ring.current()), kGroupCentroids);
+    start_scores(scores, reinterpret_cast<const float*>(ring.current() + Tile::kOperandBytes), rows.norms.offsets);
+    ptx::multiply_tile<typename Tile::Rows::Operand>(scores, rows.fragments, ptx::shared_address(ring.current()),
+                                                     kGroupCentroids);
     if constexpr (!Tile::kHalfAGroup) ring.leave(step, rows_left);
 #pragma unroll
     for (int r = 0; r < 2; ++r) minima[r].template add<kFirst>(scores, r, Tile::kHalfAGroup ? 0 : ring.tile_at(step));
@@ -55,13 +61,13 @@ template <class T>
 __device__ __forceinline__ void prefetch_rows(const RowBlock& rows, int32_t first, int32_t end) {
   if (first >= end || rows.row_stride != rows.dims || threadIdx.x % kWarp != 0) return;
   ptx::prefetch_bulk(rows.row<T>(static_cast<int32_t>(blockIdx.y), first),
-                     min(end - first, kWarpgroupRows) * rows.dims * 2);
+                     min(end - first, kWarpgroupRows) * rows.dims * static_cast<int>(sizeof(T)));
 }
 #endif
 
 template <class Tile>
 __global__ __launch_bounds__(Tile::kWarpgroups* kWarpgroupThreads,
-                             1) void label_stored_kernel(const __grid_constant__ ScoringArgs args) {
+                             1) void label_kernel(const __grid_constant__ ScoringArgs args) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   using T = typename Tile::T;
   extern __shared__ __align__(128) std::byte buffers[];
@@ -76,7 +82,8 @@ __global__ __launch_bounds__(Tile::kWarpgroups* kWarpgroupThreads,
   const int32_t begin = problem * work.rows.longest + static_cast<int32_t>(blockIdx.x) * args.grid.span_rows;
   const int32_t end = min(begin + args.grid.span_rows, (problem + 1) * work.rows.longest);
   const bool measures = work.counts != nullptr;
-  int* counts = reinterpret_cast<int*>(buffers + args.stages * Tile::kBytes);
+  auto* frame_values = reinterpret_cast<float*>(buffers + args.stages * Tile::kBytes);
+  int* counts = reinterpret_cast<int*>(frame_values + (Tile::kRounds ? kFirstShift + Tile::kDepth : 0));
 
   if (warp % 4 == 0) prefetch_rows<T>(work.rows, begin + warp * 16, end);
   shared.stages.init(args.stages);
@@ -86,23 +93,26 @@ __global__ __launch_bounds__(Tile::kWarpgroups* kWarpgroupThreads,
   ptx::take_turn();
   typename Tile::Ring ring = {space, shared.stages, buffers, args.stages};
   if (thread < args.stages) ring.fill(thread, thread);
-  const StoredSize largest = shared.largest.find(space, clusters);
+  const typename Tile::Rows::Frame frame(space, frame_values);
+  const OperandSize largest = shared.largest.find(space, clusters);
 
   const OwnColumns<T> stored(work.rows, 0);
   int rounds_left = kSpareRounds;
 #pragma unroll 1
   for (int32_t first = begin; first + warp / 4 * kWarpgroupRows < end; first += threads / 2) {
-    if (warp % 4 == 0) prefetch_rows<T>(work.rows, first + threads / 2 + warp * 16, end);
     const auto row_at = [&](int r) { return stored.of(min(first + first_place() + 8 * r, end - 1)); };
-    const typename Tile::Rows rows(row_at(0), row_at(1), work.rows.dims);
-    float offsets[2];
-    largest.is_centred() ? rows.template find_offsets<true>(space.centre(problem), offsets)
-                         : rows.template find_offsets<false>(nullptr, offsets);
+    const typename Tile::Rows rows(row_at(0), row_at(1), args, frame, largest);
+    // Where rows go by quickly, those that were fetched early would leave the cache unread.
+    const auto fetch_next_rows = [&](bool is_late) {
+      if (warp % 4 == 0 && is_late == (space.batches <= 4))
+        prefetch_rows<T>(work.rows, first + threads / 2 + warp * 16, end);
+    };
+    fetch_next_rows(false);
     typename Tile::Minima minima[2];
-    score<Tile>(rows, ring, end - first, minima, offsets);
+    score<Tile>(rows, ring, end - first, minima);
+    fetch_next_rows(true);
 
-    const Rivals rivals[2] = {{minima[0], offsets[0], largest, args.margin},
-                              {minima[1], offsets[1], largest, args.margin}};
+    const auto rivals = find_rivals(minima, [&](float best) { return rows.norms.threshold(best, args, largest); });
     const int32_t row = first + first_place() + 8 * own_of_two();
     const bool writes = threadIdx.x % 4 < 2 && row < end;
     int32_t label = count_votes(rivals);
@@ -113,20 +123,21 @@ __global__ __launch_bounds__(Tile::kWarpgroups* kWarpgroupThreads,
       if (!measures) rounds_left = INT_MAX;
       const uint32_t word = (lane % 2 == 0 ? rivals[0] : rivals[1]).word();
       const Rivals own_rivals(__shfl_sync(kWholeWarp, word, lane / 4 * 4 + quad_thread()));
-      const int32_t found = settle_stored<T, Tile::kDepth>(stored.of(__shfl_sync(kWholeWarp, row, lane)), own_rivals,
-                                                           work.centroids, rounds_left);
+      const int32_t found = settle_row<Tile::kDepth>(stored.of(__shfl_sync(kWholeWarp, row, lane)), own_rivals,
+                                                     work.centroids, rounds_left);
       if (thread % kWarp == lane) label = found;
     }
     if (!largest.is_valid()) label = -1;
     if (writes) work.labels[row] = label;
     if (!measures) continue;
 
-    if (rounds_left > 0) rounds_left += 1 + space.batches / 8;
+    if constexpr (Tile::kRounds) ptx::pin(first);  // Or the rows' addresses would take registers all along.
+    if (rounds_left > 0) rounds_left += (Tile::kRounds ? 4 : 1) + space.batches / 8;
     if (writes && label < 0) *space.gave_up = 1;
     if (writes && label >= 0) atomicAdd(&counts[label], 1);
-    const OwnColumns<T> centroids(work.centroids, problem * clusters);
     const auto share = [&](int r) {
-      return rows.share_of(r, centroids.of(min(static_cast<uint32_t>(of_quad_row(label, r)), clusters - 1U)));
+      return rows.share_of(r, row_at(r), work.centroids,
+                           min(static_cast<uint32_t>(of_quad_row(label, r)), clusters - 1U));
     };
     const double distance = quad_total({share(0), share(1)});
     if (writes && work.distances != nullptr) work.distances[row] = distance;
@@ -145,13 +156,15 @@ __global__ __launch_bounds__(Tile::kWarpgroups* kWarpgroupThreads,
 
 template <class Tile>
 void launch_tile(const Launch& launch, const DirectAssignment& work, const DirectWorkspace& space) {
-  const int counts = work.counts != nullptr ? work.centroids.longest * static_cast<int>(sizeof(int)) : 0;
-  launch_scoring(launch, label_stored_kernel<Tile>, work, space, {Tile::kWarpgroups, kMostTileStages, counts});
+  const int words = space.frame_values() + (work.counts != nullptr ? work.centroids.longest : 0);
+  const bool only_streams = Tile::kDepth >= 128 && space.batches == 1 && work.counts == nullptr;
+  launch_scoring(launch, label_kernel<Tile>, work, space,
+                 {Tile::kWarpgroups, kMostTileStages, 4 * words, only_streams});
 }
 
 template <class T, int kDepth = 32>
 void launch_depth(const Launch& launch, const DirectAssignment& work, const DirectWorkspace& space) {
-  if constexpr (kDepth < kMostDirectDepth) {
+  if constexpr (kDepth < most_whole_dims(sizeof(T) == 4)) {
     if (space.format.depth > kDepth)
       return launch_depth<T, DirectWorkspace::depth_for(kDepth + 1)>(launch, work, space);
   }
@@ -165,7 +178,8 @@ void launch_depth(const Launch& launch, const DirectAssignment& work, const Dire
 
 }  // namespace
 
-void label_stored(const Launch& launch, const DirectAssignment& work, const DirectWorkspace& space) {
+void label_whole_rows(const Launch& launch, const DirectAssignment& work, const DirectWorkspace& space) {
+  if (space.rounds) return launch_depth<float>(launch, work, space);
   (work.rows.type == DType::f16 ? launch_depth<Half> : launch_depth<BFloat16>)(launch, work, space);
 }
 

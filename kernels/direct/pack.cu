@@ -1,22 +1,16 @@
-// Lays out the centroids less their centre, which every block works out for itself. Some lanes take a centroid.
+// Lays out the centroids in their problem's frame, which every block works out for itself.
 #include "common/dependent_launch.cuh"
-#include "common/quads.cuh"
-#include "direct/centre.cuh"
-#include "ptx/stored.cuh"
+#include "direct/rounded_centroids.cuh"
+#include "direct/stored_centroids.cuh"
 
 namespace flashkmeans::kernels {
 namespace {
 
-constexpr int kMostThreads = 320;
+constexpr int kUsualThreads = 320;
 constexpr int kBlocksAtOnce = 2;
-
-FK_PORTABLE int lanes_of_a_centroid(const DirectWorkspace& space) { return lanes_for(space.padded_dims() / 8); }
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 constexpr double kLargestHalfSquare = 0x1p90;
-/// The tensor cores align an operand as if it were at least this large.
-template <class T>
-constexpr float kSmallestAligned = std::is_same_v<T, Half> ? kSmallestNormal : 0x1p-80F;
 
 /// Where a centroid lies in its problem's tiles.
 class Place {
@@ -56,66 +50,45 @@ __device__ __forceinline__ void pad(const DirectWorkspace& space, int32_t cluste
   }
 }
 
-/// The whole warp calls it together. `centre` is null if it is zero.
-template <class T>
+/// All threads that `CentroidSums::add_up` needs call it together.
+template <class Centroids>
 __device__ __forceinline__ void pack_centroid(const DirectAssignment& work, const DirectWorkspace& space,
-                                              const uint4* centre, int32_t own_k) {
+                                              const Centroids& source, int32_t own_k, int team) {
+  using T = typename Centroids::Stored;
   const RowBlock& centroids = work.centroids;
   const bool is_present = own_k < centroids.longest;
   const int32_t k = min(own_k, centroids.longest - 1);
   const auto problem = static_cast<int32_t>(blockIdx.y);
   const int32_t index = problem * centroids.longest + k;
-  const int width = lanes_of_a_centroid(space);
-  const int lane = lane_number() & (width - 1);
+  const T* stored = centroids.row<T>(problem, index);
+  const int lane = static_cast<int>(threadIdx.x) & (team - 1);
   const int pieces = is_present ? space.padded_dims() / 8 : 0;
   const Place place(space, k);
 
-  double square = 0;
-  double along_centre = 0;
-  float folded = 0;
-  uint32_t differs = k == 0 ? 1 : 0;
+  CentroidSums sums;
 #pragma unroll 1
-  for (int piece = lane; piece < pieces; piece += width) {
-    Piece<T> values[2];
-    with_word(alignment_of(centroids), [&]<class Word>(Word) {
+  for (int piece = lane; piece < pieces; piece += team) {
+    const uint4 own = source.operands(stored, centroids.row<T>(problem, index - min(1, k)), piece, sums);
+    const uint32_t words[4] = {own.x, own.y, own.z, own.w};
 #pragma unroll
-      for (int i = 0; i < 2; ++i)
-        values[i] =
-            Piece<T>::template load<Word>(centroids.row<T>(problem, index - min(i, k)), 8 * piece, centroids.dims);
-    });
-    const auto middle = centre != nullptr ? bits_as<Piece<T>>(centre[piece]) : Piece<T>{};
-    Piece<T> shifted;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      differs |= values[0].words[i] ^ values[1].words[i];
-      shifted.words[i] = ptx::subtract_pairs<T>(values[0].words[i], middle.words[i]);
-      place.operands(4 * piece + i) = shifted.words[i] ^ 0x80008000U;
-    }
-#pragma unroll
-    for (int i = 0; i < 8; ++i) square = fma(to_double(shifted[i]), to_double(shifted[i]), square);
-    if (centre != nullptr) {
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        along_centre = fma(to_double(middle[i]), to_double(shifted[i]), along_centre);
-        folded = fmaf(fabsf(to_float(middle[i])), fabsf(to_float(shifted[i])) + kSmallestAligned<T>, folded);
-      }
-    }
+    for (int i = 0; i < 4; ++i) place.operands(4 * piece + i) = words[i] ^ 0x80008000U;
   }
   if (work.wide_centroids != nullptr && is_present) {
-    const T* stored = centroids.row<T>(problem, index);
+    using Word = std::conditional_t<sizeof(T) == 2, uint16_t, T>;
     double* wide = work.wide_centroids + int64_t{index} * centroids.dims;
 #pragma unroll 8
-    for (int dim = lane; dim < centroids.dims; dim += width) wide[dim] = to_double(T{__ldg(&stored[dim].bits)});
+    for (int dim = lane; dim < centroids.dims; dim += team)
+      wide[dim] = to_double(T{__ldg(reinterpret_cast<const Word*>(stored) + dim)});
   }
-  const double half_square = lane_sum(square, width) / 2;
-  StoredSize size = {static_cast<float>(half_square), centre != nullptr ? lane_sum(folded, width) : 0};
-  auto bias = static_cast<float>(half_square + (centre != nullptr ? lane_sum(along_centre, width) : 0));
-  const bool repeats = __ballot_sync(kWholeWarp, differs != 0) >> (lane_number() - lane) << (kWarp - width) == 0;
+  sums.add_up(team);
+  const double half_square = sums.square / 2;
+  OperandSize size = {static_cast<float>(half_square), Centroids::excess(sums)};
+  auto bias = static_cast<float>(half_square + sums.along_centre);
   __syncwarp();
   // A run of equal centroids, such as a codebook's unused end, would be measured whole for each of its rows.
-  if (repeats || !(half_square < kLargestHalfSquare)) {
+  if ((k > 0 && sums.differences == 0) || !(half_square < kLargestHalfSquare)) {
 #pragma unroll 1
-    for (int slice = lane; slice < pieces; slice += width) place.clear_slice(slice);
+    for (int slice = lane; slice < pieces; slice += team) place.clear_slice(slice);
     size = {half_square < INFINITY ? 0 : NAN, 0};
     bias = kExcludedScore;
   }
@@ -126,27 +99,24 @@ __device__ __forceinline__ void pack_centroid(const DirectAssignment& work, cons
 }
 #endif
 
-template <class T>
-__global__ __launch_bounds__(kMostThreads,
-                             kBlocksAtOnce) void pack_stored_kernel(const __grid_constant__ DirectAssignment work,
-                                                                    const __grid_constant__ DirectWorkspace space) {
+/// `team` lanes take a centroid: a power of two, which is the whole block if it is over a warp.
+template <class Centroids>
+__global__ __launch_bounds__(kUsualThreads* kBlocksAtOnce,
+                             1) void pack_kernel(const __grid_constant__ DirectAssignment work,
+                                                 const __grid_constant__ DirectWorkspace space, const int team) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ uint4 memory[];
   const int32_t clusters = work.centroids.longest;
   const auto problem = static_cast<int32_t>(blockIdx.y);
   const auto thread = static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
   const auto threads = static_cast<int>(gridDim.x * blockDim.x);
-  const int width = lanes_of_a_centroid(space);
-  const CentreFinder<T> finder(memory, space.padded_dims());
+  Centroids source(work, space, memory);
   ptx::take_turn();
   pad(space, clusters);
-  const uint4* centre = finder.find(work.centroids);
+  source.find_frame();
 #pragma unroll 1
-  for (int piece = thread; centre != nullptr && piece < space.padded_dims() / 8; piece += threads)
-    reinterpret_cast<uint4*>(space.centre(problem))[piece] = centre[piece];
-#pragma unroll 1
-  for (int at = thread; at - lane_number() < clusters * width; at += threads)
-    pack_centroid<T>(work, space, centre, at / width);
+  for (int at = thread; at - lane_number() < clusters * team; at += threads)
+    pack_centroid(work, space, source, at / team, team);
 
   if (work.counts == nullptr) return;
   if (thread < WideSum::kLimbs) space.inertia[problem].limbs[thread] = 0;
@@ -154,16 +124,35 @@ __global__ __launch_bounds__(kMostThreads,
 #endif
 }
 
+template <class Centroids>
+void launch_packing(const Launch& launch, const DirectAssignment& work, const DirectWorkspace& space) {
+  const int32_t clusters = work.centroids.longest;
+  const int pieces = space.padded_dims() / 8;
+  // One wave at most, so that few blocks work out the same frame; but a problem needs a block of its own.
+  const int share = kBlocksAtOnce * launch.multiprocessors * kUsualThreads / work.rows.problems;
+  // A warp would take long over one deep centroid, while most of the GPU had none.
+  const bool has_wide_teams =
+      pieces > 2 * kWarp && clusters * work.rows.problems <= kBlocksAtOnce * launch.multiprocessors;
+  const int team = has_wide_teams ? 1 << bit_length(pieces - 1) : lanes_for(pieces);
+  const int threads =
+      has_wide_teams ? team
+                     : lesser(greater(round_up(lesser(clusters * team, share), kWarp), WideSum::kLimbs), kUsualThreads);
+  const int blocks =
+      has_wide_teams ? clusters : greater(1, lesser(ceil_div(clusters * team, threads), share / threads));
+  launch_dependent(launch, pack_kernel<Centroids>,
+                   {dim3(blocks, work.rows.problems), threads, Centroids::kSharedBytes * space.padded_dims()}, work,
+                   space, team);
+}
+
 }  // namespace
 
-void pack_stored(const Launch& launch, const DirectAssignment& work, const DirectWorkspace& space) {
-  const int lanes = work.centroids.longest * lanes_of_a_centroid(space);
-  // One wave at most, so that few blocks work out the same centre; but a problem needs a block of its own.
-  const int share = kBlocksAtOnce * launch.multiprocessors * kMostThreads / work.rows.problems;
-  const int threads = lesser(greater(round_up(lesser(lanes, share), kWarp), WideSum::kLimbs), kMostThreads);
-  const int blocks = greater(1, lesser(ceil_div(lanes, threads), share / threads));
-  launch_dependent(launch, work.rows.type == DType::f16 ? pack_stored_kernel<Half> : pack_stored_kernel<BFloat16>,
-                   {dim3(blocks, work.rows.problems), threads, kCentreFinderBytes * space.padded_dims()}, work, space);
+void pack_directly(const Launch& launch, const DirectAssignment& work, const DirectWorkspace& space) {
+  switch (work.centroids.type) {
+    case DType::f16: return launch_packing<StoredCentroids<Half>>(launch, work, space);
+    case DType::bf16: return launch_packing<StoredCentroids<BFloat16>>(launch, work, space);
+    case DType::f32: return launch_packing<RoundedCentroids<float>>(launch, work, space);
+    default: return launch_packing<RoundedCentroids<double>>(launch, work, space);
+  }
 }
 
 }  // namespace flashkmeans::kernels

@@ -2,6 +2,8 @@
 // derives the threshold.
 #pragma once
 
+#include <array>
+
 #include "assign/epilogue.cuh"
 #include "common/quads.cuh"
 #include "direct/direct.hpp"
@@ -10,16 +12,17 @@ namespace flashkmeans::kernels {
 
 constexpr int kDirectGroupMask = kMostDirectGroups - 1;
 
-struct DirectMargin {
+struct StoredMargin {
   float share;  ///< Of the largest partial sum.
   float floor;  ///< What subnormal operands and underflow may count for in that.
 
-  DirectMargin(DType type, float accumulation)
+  StoredMargin(DType type, float accumulation)
       : share(2.1F * accumulation), floor(type == DType::f16 ? 0x1p-21F : 0x1p-90F) {}
 
-  [[nodiscard]] __device__ __forceinline__ float threshold(float best, float half_square, StoredSize largest) const {
+  [[nodiscard]] __device__ __forceinline__ float threshold(float best, float half_square, OperandSize largest) const {
     const float both = best + half_square;
-    return fmaf(share, both + fminf(largest.half_square, 2 * both) + (largest.folded + floor), best);
+    const float largest_sum = both + fminf(largest.half_square, 2 * both) + (largest.excess + floor);
+    return both < 0x1p80F ? fmaf(share, largest_sum, best) : INFINITY;
   }
 };
 
@@ -53,19 +56,15 @@ struct RowMinima {
 /// A thread's candidates, in ascending order: the same columns of evenly spaced groups.
 class Rivals {
  public:
-  /// The whole warp calls it together.
+  /// `threshold` is not finite if nothing can be ruled out.
   template <int kUsed>
-  __device__ __forceinline__ Rivals(const RowMinima<kUsed>& minima, float half_square, StoredSize largest,
-                                    DirectMargin margin) {
+  __device__ __forceinline__ Rivals(const RowMinima<kUsed>& minima, float threshold) {
     constexpr uint32_t kAllColumns = (1U << kUsed) - 1;
-    const int least = across_lanes(minima.keys[0], 4, [](int a, int b) { return min(a, b); });
-    const float best = __int_as_float(max(least, 0) | kDirectGroupMask);
-    const float threshold = margin.threshold(best, half_square, largest);
     uint32_t above = 0;
 #pragma unroll
     for (int i = kUsed - 1; i >= 0; --i)
       above = __funnelshift_l(__float_as_int(threshold - __int_as_float(minima.columns[i])), above, 1);
-    const bool may_overflow = !(best + half_square < 0x1p80F);
+    const bool may_overflow = !(threshold < INFINITY);
     const int limit = __float_as_int(threshold) | kDirectGroupMask;
     left_ = columns_ = may_overflow ? kAllColumns : above ^ kAllColumns;
     group_ = minima.keys[0] & kDirectGroupMask;
@@ -143,8 +142,18 @@ class Rivals {
   int other_group_;
 };
 
+/// Each lane works out the threshold for its own row of two, as `threshold_for(best)`. The whole warp calls it
+/// together.
+template <int kUsed, class Threshold>
+__device__ __forceinline__ std::array<Rivals, 2> find_rivals(const RowMinima<kUsed> (&minima)[2],
+                                                             Threshold threshold_for) {
+  const int least = across_two({minima[0].keys[0], minima[1].keys[0]}, [](int a, int b) { return min(a, b); });
+  const float threshold = threshold_for(__int_as_float(max(least, 0) | kDirectGroupMask));
+  return {Rivals(minima[0], of_quad_row(threshold, 0)), Rivals(minima[1], of_quad_row(threshold, 1))};
+}
+
 /// The label of the lane's own row of two; `Rivals::kOneVote` or more if that has several candidates.
-__device__ __forceinline__ int32_t count_votes(const Rivals (&rivals)[2]) {
+__device__ __forceinline__ int32_t count_votes(const std::array<Rivals, 2>& rivals) {
   const uint32_t votes = lane_sum(rivals[0].vote() | rivals[1].vote() << 16, 4) - Rivals::kOneVote * 0x10001;
   return static_cast<int32_t>(own_of_two() != 0 ? votes >> 16 : votes & 0xffff);
 }

@@ -15,7 +15,7 @@ constexpr int kWarpgroupThreads = 128;
 struct ScoringArgs {
   DirectAssignment work;
   DirectWorkspace space;
-  DirectMargin margin;
+  StoredMargin margin;
   SpanGrid grid;
   int stages;
 };
@@ -24,7 +24,7 @@ struct ScoringArgs {
 class LargestSize {
  public:
   /// Of the problem's centroids. As an integer, NaN is larger than all. The whole block calls it together.
-  __device__ __forceinline__ StoredSize find(const DirectWorkspace& space, int32_t clusters) {
+  __device__ __forceinline__ OperandSize find(const DirectWorkspace& space, int32_t clusters) {
     const auto* sizes = reinterpret_cast<const int2*>(space.sizes) + blockIdx.y * clusters;
     int2 own = {};
 #pragma unroll 2
@@ -36,7 +36,7 @@ class LargestSize {
   }
 
   /// The whole warp calls it together.
-  [[nodiscard]] __device__ __forceinline__ StoredSize found() const {
+  [[nodiscard]] __device__ __forceinline__ OperandSize found() const {
     const int2 own = of_warps_[min(threadIdx.x % kWarp, blockDim.x / kWarp - 1)];
     return {__int_as_float(warp_max(own.x)), __int_as_float(warp_max(own.y))};
   }
@@ -65,7 +65,8 @@ inline SpanGrid choose_spans(const RowBlock& rows, int at_once, int warpgroups) 
 struct ScoringBlock {
   int warpgroups;  ///< That fit on a multiprocessor.
   int most_stages;
-  int other_bytes = 0;  ///< Of shared memory, after the ring.
+  int other_bytes = 0;        ///< Of shared memory, after the ring.
+  bool only_streams = false;  ///< Reading the rows is most of its work.
 };
 
 inline void launch_scoring(const Launch& launch, void (*kernel)(ScoringArgs), const DirectAssignment& work,
@@ -74,12 +75,16 @@ inline void launch_scoring(const Launch& launch, void (*kernel)(ScoringArgs), co
   const int stages =
       lesser(lesser(space.tile_count(), block.most_stages), (kSharedBytes - block.other_bytes) / space.format.bytes());
   const int shared = stages * space.format.bytes() + block.other_bytes;
-  // Small blocks share a short call out more evenly, and of many problems one starts while others work.
-  const bool is_short = work.rows.rows <= 4 * launch.multiprocessors * block.warpgroups * kWarpgroupRows;
-  const bool has_small_blocks =
-      (is_short || work.rows.problems > launch.multiprocessors) && shared * block.warpgroups < kSharedBytes / 2;
+  // Small blocks share a short call out more evenly, and of many problems one starts while others work. Where memory
+  // is the limit, many short spans keep it busier than one long span for each multiprocessor.
+  constexpr int32_t kShortSpan = 4 * kWarpgroupRows;
+  const bool is_short = work.rows.rows <= launch.multiprocessors * block.warpgroups * kShortSpan;
+  const bool has_small_blocks = (is_short || block.only_streams || work.rows.problems > launch.multiprocessors) &&
+                                shared * block.warpgroups < kSharedBytes / 2;
   const int warpgroups = has_small_blocks ? 1 : block.warpgroups;
-  const SpanGrid grid = choose_spans(work.rows, launch.multiprocessors * (block.warpgroups / warpgroups), warpgroups);
+  SpanGrid grid = choose_spans(work.rows, launch.multiprocessors * (block.warpgroups / warpgroups), warpgroups);
+  if (has_small_blocks && block.only_streams && !is_short && grid.span_rows > kShortSpan)
+    grid = {kShortSpan, ceil_div(work.rows.longest, kShortSpan)};
   const int threads = lesser(warpgroups, grid.span_rows / kWarpgroupRows) * kWarpgroupThreads;
   allow_shared_memory(launch, kernel, kSharedBytes);
   launch_dependent(launch, kernel, {dim3(grid.spans_per_problem, work.rows.problems), threads, shared},

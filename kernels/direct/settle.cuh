@@ -1,17 +1,16 @@
 // Settles a row that has several candidates. Each quad of the warp measures one of them in a round.
 #pragma once
 
+#include "direct/quad_distance.cuh"
 #include "direct/rivals.cuh"
-#include "direct/stored_rows.cuh"
 
 namespace flashkmeans::kernels {
 
 /// All quads have the same arguments. Returns -1 for an invalid row, or if the rounds run out.
-template <class T, int kDepth>
-__device__ __forceinline__ int32_t settle_stored(const uint4* row, Rivals rivals, const RowBlock& centroids,
-                                                 int& rounds_left) {
+template <int kDepth, class T>
+__device__ __forceinline__ int32_t settle_row(const T* row, Rivals rivals, const RowBlock& centroids,
+                                              int& rounds_left) {
   const int32_t clusters = centroids.longest;
-  const OwnColumns<T> stored(centroids, static_cast<int32_t>(blockIdx.y) * clusters);
   int32_t label = -1;
   double least = INFINITY;
   // The same in all lanes. A vote tells the compiler so, or the whole kernel would lose its uniform registers.
@@ -25,7 +24,7 @@ __device__ __forceinline__ int32_t settle_stored(const uint4* row, Rivals rivals
     for (unsigned quad = 0; quad < kWarp / 4 && is_centroid(k); ++quad, k = rivals.next()) {
       if (quad == threadIdx.x % kWarp / 4) own = k;
     }
-    const double distance = lane_sum(streamed_share<T, kDepth>(row, stored.of(own), centroids.dims), 4);
+    const double distance = lane_sum(streamed_share<kDepth>(row, centroids, own), 4);
     if (__any_sync(kWholeWarp, !(distance < INFINITY))) return -1;
     label = distance < least ? own : label;
     least = fmin(distance, least);

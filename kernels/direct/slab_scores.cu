@@ -1,82 +1,45 @@
 // Scores rows a slab at a time against a batch of up to four groups. The next slab is on its way to registers while
 // the tensor cores take this one. Ties are left to another kernel, since measuring them here would hold up the ring.
 
-#include "direct/piece.cuh"
-#include "direct/scoring.cuh"
-#include "direct/stored_rows.cuh"
+#include <utility>
+
+#include "direct/rounded_slabs.cuh"
+#include "direct/stored_slabs.cuh"
 
 namespace flashkmeans::kernels {
 namespace {
 
 constexpr int kStages = 4;
 
-template <class Stored, int kBatchGroups, int kSlabDepth>
+template <class T, int kBatchGroups, int kSlabDepth>
 struct Tile {
-  using T = Stored;
+  using Slabs = std::conditional_t<sizeof(T) == 2, StoredSlabs<T, kSlabDepth>, RoundedSlabs<kSlabDepth>>;
   static constexpr int kGroups = kBatchGroups;
   static constexpr bool kOneBatch = kGroups <= 2;
   static constexpr int kDepth = kSlabDepth;
+  static constexpr bool kIsDeep = kDepth * sizeof(T) > 128;
   static constexpr int kOperandBytes = TileFormat{kGroups * kGroupCentroids, kDepth}.operand_bytes();
   static constexpr int kBytes = TileFormat{kGroups * kGroupCentroids, kDepth}.bytes();
-  static constexpr int kWarpgroups = kOneBatch ? (kDepth == 64 ? 6 : 5) - kGroups : 2;
+  static constexpr int kWarpgroups = kOneBatch ? (kIsDeep ? 5 : 6) - kGroups : 2;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-/// A slab of the thread's two rows.
-template <class T, int kDepth>
-class Slab {
- public:
-  __device__ __forceinline__ Slab(const RowBlock& rows, int alignment, int32_t end)
-      : stored_(rows, 0), dims_(rows.dims), alignment_(alignment), last_row_(end - 1) {}
-
-  /// The block is at the rows from `first`.
-  __device__ __forceinline__ void load(int32_t first, int first_dim) {
-    with_word(alignment_, [&]<class Word>(Word) {
-      const int dims_left = dims_ - first_dim - static_cast<int>(threadIdx.x % 4 * 8);
+/// Ends a run: the sums of those before it wait in `memory`, and after the last they join the scores.
+template <int kCount>
+__device__ __forceinline__ void end_run(float (&scores)[kCount], float4* memory, bool is_first, bool is_last) {
+  unsigned thread = threadIdx.x;
+  ptx::pin(thread);  // Or its address would take a register all along.
+  float4* own = memory + thread / kWarp * (kCount / 4 * kWarp) + thread % kWarp;
 #pragma unroll
-      for (int r = 0; r < 2; ++r) {
-        const T* from = row(first, r) + first_dim;
-#pragma unroll
-        for (int chunk = 0; chunk < kDepth / kLanes; ++chunk) {
-          // So many single values in flight would not fit in the registers.
-          if (sizeof(Word) == 2 && r == 1 && chunk % 2 == 0) ptx::end_block(dims_, chunk);
-          pieces_[r][chunk] = bits_as<uint4>(Piece<T>::template load<Word>(from, chunk * kLanes, dims_left));
-        }
-      }
-    });
-  }
-
-  __device__ __forceinline__ void move_to(uint4 (&fragments)[kDepth / 16]) const {
-#pragma unroll
-    for (int chunk = 0; chunk < kDepth / kLanes; ++chunk)
-      to_fragments(pieces_[0][chunk], pieces_[1][chunk], &fragments[2 * chunk]);
-  }
-
- private:
-  [[nodiscard]] __device__ __forceinline__ const T* row(int32_t first, int r) const {
-    return reinterpret_cast<const T*>(stored_.of(min(first + first_place() + 8 * r, last_row_)));
-  }
-
-  OwnColumns<T> stored_;
-  int dims_;
-  int alignment_;
-  int32_t last_row_;
-  uint4 pieces_[2][kDepth / kLanes];
-};
-
-/// Adds the thread's share of its two rows' squares. The tensor cores have no time to spare for that.
-template <class T, bool kCentred, int kSteps>
-__device__ __forceinline__ void add_squares(const uint4 (&fragments)[kSteps], const uint16_t* centre,
-                                            float (&sums)[2]) {
-#pragma unroll
-  for (int step = 0; step < kSteps; ++step) {
-    const uint4 own = kCentred ? centred<T>(fragments[step], centre, step) : fragments[step];
-    const uint32_t words[4] = {own.x, own.y, own.z, own.w};
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const float value = to_float(T{static_cast<uint16_t>(words[i % 4] >> i / 4 * 16)});
-      sums[i % 2] = fmaf(value, value, sums[i % 2]);
-    }
+  for (int i = 0; i < kCount; i += 4, own += kWarp) {
+    if (i % 16 == 0 && i > 0) ptx::end_block(static_cast<int>(blockDim.x), i);
+    float4 sums = is_first ? float4{} : *own;
+    sums = {sums.x + scores[i], sums.y + scores[i + 1], sums.z + scores[i + 2], sums.w + scores[i + 3]};
+    if (!is_last) *own = std::exchange(sums, {});
+    scores[i] = sums.x;
+    scores[i + 1] = sums.y;
+    scores[i + 2] = sums.z;
+    scores[i + 3] = sums.w;
   }
 }
 #endif
@@ -85,7 +48,6 @@ template <class Tile>
 __global__ __launch_bounds__(Tile::kWarpgroups* kWarpgroupThreads,
                              1) void score_slabs_kernel(const __grid_constant__ ScoringArgs args) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  using T = typename Tile::T;
   extern __shared__ __align__(128) std::byte buffers[];
   __shared__ TileStages stages;
   __shared__ LargestSize sizes;
@@ -97,21 +59,29 @@ __global__ __launch_bounds__(Tile::kWarpgroups* kWarpgroupThreads,
   const int32_t begin = problem * work.rows.longest + static_cast<int32_t>(blockIdx.x) * args.grid.span_rows;
   const int32_t end = min(begin + args.grid.span_rows, (problem + 1) * work.rows.longest);
   const int batches = Tile::kOneBatch ? 1 : space.batches;
+  auto* runs = reinterpret_cast<float4*>(buffers + args.stages * Tile::kBytes);
+  auto* frame_values =
+      reinterpret_cast<float*>(runs + (space.in_runs ? blockDim.x * Tile::kGroups * kGroupScores / 4 : 0));
 
   stages.init(args.stages);
+  // Memory would idle while the centroids are packed.
+  if (const int32_t row = begin + static_cast<int32_t>(threadIdx.x / 2);
+      Tile::kGroups == 1 && threadIdx.x % 2 == 0 && row < end)
+    prefetch_row(work.rows.row<typename Tile::Slabs::Stored>(problem, row), min(work.rows.dims, 2 * Tile::kDepth));
   ptx::take_turn();
   TileRing<Tile::kBytes, false> ring = {space, stages, buffers, args.stages};
   if (static_cast<int>(threadIdx.x) < args.stages)
     ring.fill(static_cast<int>(threadIdx.x), static_cast<int>(threadIdx.x));
-  Slab<T, Tile::kDepth> coming(work.rows, alignment_of(work.rows), end);
+  typename Tile::Slabs coming(args, end);
   coming.load(begin, 0);
+  const typename Tile::Slabs::Frame frame(space, frame_values);
   const bool is_centred = sizes.find(space, work.centroids.longest).is_centred();
 
 #pragma unroll 1
   for (int32_t first = begin; first + warp / 4 * kWarpgroupRows < end; first += rows_at_once) {
     RowMinima<kColumns> minima[2];
     for (auto& own : minima) own.clear();
-    float offsets[2] = {};
+    typename Tile::Slabs::Norms norms = {};
 #pragma unroll 1
     for (int batch = 0; batch < batches; ++batch) {
       const int32_t next_first = batch + 1 < batches ? first : first + rows_at_once;
@@ -122,32 +92,29 @@ __global__ __launch_bounds__(Tile::kWarpgroups* kWarpgroupThreads,
       for (int slab = 0; slab < space.slabs; ++slab) {
         const int first_dim = slab * Tile::kDepth;
         uint4 fragments[Tile::kDepth / 16];
-        coming.move_to(fragments);
+        coming.move_to(fragments, frame, first_dim, batch == 0, norms);
         const bool is_last = slab + 1 == space.slabs;
         coming.load(is_last ? next_first : first, is_last ? 0 : first_dim + Tile::kDepth);
         ring.wait();
-        ptx::start_product<T>(scores, fragments, ptx::shared_address(ring.current()));
-        if (batch == 0) {
-          is_centred ? add_squares<T, true>(fragments, space.centre(problem) + first_dim, offsets)
-                     : add_squares<T, false>(fragments, nullptr, offsets);
-        }
+        ptx::start_product<typename Tile::Slabs::Operand>(scores, fragments, ptx::shared_address(ring.current()));
+        if (batch == 0) coming.add_squares(fragments, first_dim, is_centred, norms);
         ptx::wait_for_product(scores);
         ring.leave(batch * space.slabs + slab, end - first);
+        if (Tile::kOneBatch && Tile::kIsDeep && space.in_runs &&
+            (is_last || (first_dim + Tile::kDepth) % kRunDims == 0))
+          end_run(scores, runs, first_dim < kRunDims, is_last);
       }
-      if (batch == 0) {
-        for (float& offset : offsets) offset = kOffsetShare * lane_sum(offset, 4);
-      }
-      add_offsets(scores, offsets);
+      if (batch == 0) norms.finish();
+      add_offsets(scores, norms.offsets);
 #pragma unroll
       for (int i = 0; i < 2 * Tile::kGroups; ++i)
         minima[i % 2].template add<false>(&scores[i / 2 * kGroupScores], i % 2, batch * Tile::kGroups + i / 2);
     }
 
-    const StoredSize largest = sizes.found();  // Keeping it would take registers that the loop needs.
-    const Rivals rivals[2] = {{minima[0], offsets[0], largest, args.margin},
-                              {minima[1], offsets[1], largest, args.margin}};
+    const OperandSize largest = sizes.found();  // Keeping it would take registers that the loop needs.
+    const auto rivals = find_rivals(minima, [&](float best) { return norms.threshold(best, args, largest); });
     const int32_t vote = count_votes(rivals);
-    const bool is_invalid = !largest.is_valid() || isnan(own_of_two() == 0 ? offsets[0] : offsets[1]);
+    const bool is_invalid = !largest.is_valid() || isnan(own_of_two() == 0 ? norms.offsets[0] : norms.offsets[1]);
     const int32_t label = is_invalid ? -1 : vote < int32_t{Rivals::kOneVote} ? vote : kTied;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
@@ -161,15 +128,18 @@ __global__ __launch_bounds__(Tile::kWarpgroups* kWarpgroupThreads,
 
 template <class Tile>
 void launch_tile(const Launch& launch, const DirectAssignment& work, const DirectWorkspace& space) {
-  launch_scoring(launch, score_slabs_kernel<Tile>, work, space, {Tile::kWarpgroups, kStages});
+  const int floats =
+      (space.in_runs ? Tile::kWarpgroups * kWarpgroupRows * space.format.centroids : 0) + space.frame_values();
+  launch_scoring(launch, score_slabs_kernel<Tile>, work, space, {Tile::kWarpgroups, kStages, 4 * floats});
 }
 
 template <class T>
 void launch_format(const Launch& launch, const DirectAssignment& work, const DirectWorkspace& space) {
-  const bool is_deep = space.format.depth == 128;
+  constexpr int kDeep = sizeof(T) == 2 ? 128 : 64;
+  const bool is_deep = space.format.depth == kDeep;
   switch (space.format.centroids / kGroupCentroids) {
-    case 1: return (is_deep ? launch_tile<Tile<T, 1, 128>> : launch_tile<Tile<T, 1, 64>>)(launch, work, space);
-    case 2: return (is_deep ? launch_tile<Tile<T, 2, 128>> : launch_tile<Tile<T, 2, 64>>)(launch, work, space);
+    case 1: return (is_deep ? launch_tile<Tile<T, 1, kDeep>> : launch_tile<Tile<T, 1, 64>>)(launch, work, space);
+    case 2: return (is_deep ? launch_tile<Tile<T, 2, kDeep>> : launch_tile<Tile<T, 2, 64>>)(launch, work, space);
     case 3: return launch_tile<Tile<T, 3, 64>>(launch, work, space);
     default: return launch_tile<Tile<T, 4, 64>>(launch, work, space);
   }
@@ -178,6 +148,7 @@ void launch_format(const Launch& launch, const DirectAssignment& work, const Dir
 }  // namespace
 
 void score_slabs(const Launch& launch, const DirectAssignment& work, const DirectWorkspace& space) {
+  if (space.rounds) return launch_format<float>(launch, work, space);
   (work.rows.type == DType::f16 ? launch_format<Half> : launch_format<BFloat16>)(launch, work, space);
 }
 

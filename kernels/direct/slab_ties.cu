@@ -1,17 +1,17 @@
 // Settles the rows that were scored in slabs and have several candidates. A block lists those of a span. A thread then
 // answers for each, and a warp measures one candidate at a time, so that a row with many holds nothing up.
 #include "common/dependent_launch.cuh"
+#include "direct/quad_distance.cuh"
 #include "direct/rivals.cuh"
-#include "direct/stored_rows.cuh"
-#include "ptx/async.cuh"
 
 namespace flashkmeans::kernels {
 namespace {
 
 constexpr int kThreads = 1024;
 constexpr int kLongestSpan = 8 * kThreads;
-constexpr int kPairs = 1024;  // Of a row and a candidate, in a round.
+constexpr int kPairs = kThreads;  // Of a row and a candidate, in a round.
 
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
 struct Pair {
   uint16_t tie;
   uint16_t centroid;  ///< Its number among the row's candidates, until it is measured.
@@ -58,49 +58,77 @@ class RowRivals {
 };
 
 /// Each lane has one of the partial sums of base/distance.hpp. The centroid is valid.
-template <class T>
-__device__ __forceinline__ double warp_distance(const T* row, const T* centroid, int dims) {
-  constexpr int kInFlight = 16;
-  const auto* own = reinterpret_cast<const uint16_t*>(row) + lane_number();
-  const auto* other = reinterpret_cast<const uint16_t*>(centroid) + lane_number();
+template <int kInFlight, class T, class Centroid>
+__device__ __forceinline__ double warp_distance(const T* row, const Centroid* centroid, int dims) {
+  const auto read = []<class Value>(const Value* value, bool is_present) {
+    if constexpr (sizeof(Value) == 2) {
+      return is_present ? uint32_t{value->bits} : 0;
+    } else {
+      return is_present ? *value : 0;
+    }
+  };
+  row += lane_number();
+  centroid += lane_number();
   double sum = 0;
 #pragma unroll 1
   for (int left = dims - lane_number(); left > 0;
-       left -= kInFlight * kLanes, own += kInFlight * kLanes, other += kInFlight * kLanes) {
-    uint32_t values[kInFlight][2];
+       left -= kInFlight * kLanes, row += kInFlight * kLanes, centroid += kInFlight * kLanes) {
+    decltype(read(row, true)) own[kInFlight];
+    decltype(read(centroid, true)) other[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      values[i][0] = i * kLanes < left ? own[i * kLanes] : 0;
-      values[i][1] = i * kLanes < left ? other[i * kLanes] : 0;
+      own[i] = read(row + i * kLanes, i * kLanes < left);
+      other[i] = read(centroid + i * kLanes, i * kLanes < left);
     }
 #pragma unroll
-    for (const auto& pair : values) add_term(sum, T{static_cast<uint16_t>(pair[0])}, pair[1] << 16);
+    for (int i = 0; i < kInFlight; ++i) {
+      if constexpr (sizeof(T) == 2) {
+        add_term(sum, T{static_cast<uint16_t>(own[i])}, other[i] << 16);
+      } else {
+        add_term(sum, own[i], other[i]);
+      }
+    }
   }
   return lane_sum(sum);
 }
 
-template <class T>
+/// The whole block calls it together.
+template <class T, class Centroid>
 __device__ __forceinline__ void measure_pairs(const DirectAssignment& work, const DirectWorkspace& space, RowSpan span,
                                               int count, Shared& shared) {
+  constexpr int kPrefetchedBytes = 128 << 10;
+  constexpr int kFewInFlight = 4;
+  constexpr int kManyInFlight = sizeof(Centroid) == 8 ? 8 : 16;
   const int32_t clusters = work.centroids.longest;
+  const int dims = work.rows.dims;
+  // So many rows, which mostly have two pairs, are on their way ahead of the warps. More would push each other out of
+  // the cache.
+  const int ahead = kPrefetchedBytes / (dims * static_cast<int>(sizeof(T)));
+  const auto row_of = [&](Pair pair) { return span.begin + shared.ties[pair.tie]; };
+  const bool is_narrow = dims <= 2 * kFewInFlight * kLanes;
+  if (static_cast<int>(threadIdx.x) < count) {
+    Pair& pair = shared.pairs[threadIdx.x];
+    if (static_cast<int>(threadIdx.x) < 2 * ahead && pair.centroid == 0)
+      prefetch_row(work.rows.row<T>(span.problem, row_of(pair)), dims);
+    pair.centroid = static_cast<uint16_t>(min(RowRivals(space, row_of(pair)).at(pair.centroid), clusters - 1));
+  }
+  __syncthreads();
 #pragma unroll 1
   for (auto index = static_cast<int>(threadIdx.x) / kWarp; index < count; index += kThreads / kWarp) {
     const Pair pair = shared.pairs[index];
-    const int32_t row = span.begin + shared.ties[pair.tie];
-    const T* values = work.rows.row<T>(span.problem, row);
-    for (int dim = 32 * lane_number(); dim < work.rows.dims; dim += 32 * kWarp) ptx::prefetch(values + dim);
-    const int32_t k = min(RowRivals(space, row).at(pair.centroid), clusters - 1);
-    const double distance =
-        warp_distance(values, work.centroids.row<T>(span.problem, span.problem * clusters + k), work.rows.dims);
-    __syncwarp();
-    if (lane_number() != 0) continue;
-    shared.pairs[index].centroid = static_cast<uint16_t>(k);
-    shared.distances[index] = distance;
+    const T* row = work.rows.row<T>(span.problem, row_of(pair));
+    const auto* centroid = work.centroids.row<Centroid>(span.problem, span.problem * clusters + pair.centroid);
+    const int later = index + 2 * ahead;
+    if (lane_number() == 0 && later < count && shared.pairs[later].tie != shared.pairs[later - 1].tie)
+      prefetch_row(work.rows.row<T>(span.problem, row_of(shared.pairs[later])), dims);
+    const double distance = is_narrow ? warp_distance<kFewInFlight>(row, centroid, dims)
+                                      : warp_distance<kManyInFlight>(row, centroid, dims);
+    if (lane_number() == 0) shared.distances[index] = distance;
   }
 }
 
 /// Returns -1 for an invalid row, or once `patience` for pairs has run out. The whole block calls it together.
-template <class T>
+template <class T, class Centroid>
 __device__ __forceinline__ int32_t settle(const DirectAssignment& work, const DirectWorkspace& space, RowSpan span,
                                           int tie, int& patience, Shared& shared) {
   int left = tie < shared.tie_count ? RowRivals(space, span.begin + shared.ties[tie]).count() : 0;
@@ -117,7 +145,7 @@ __device__ __forceinline__ int32_t settle(const DirectAssignment& work, const Di
     __syncthreads();
     const int count = min(shared.wanted_pairs, kPairs);
     if (work.counts != nullptr) patience -= count;
-    measure_pairs<T>(work, space, span, count, shared);
+    measure_pairs<T, Centroid>(work, space, span, count, shared);
     __syncthreads();
     if (threadIdx.x == 0) shared.wanted_pairs = 0;
 #pragma unroll 2
@@ -130,11 +158,13 @@ __device__ __forceinline__ int32_t settle(const DirectAssignment& work, const Di
   }
   return label;
 }
+#endif
 
-template <class T>
+template <class T, class Centroid = T>
 __global__ __launch_bounds__(kThreads, 1) void settle_slabs_kernel(const __grid_constant__ DirectAssignment work,
                                                                    const __grid_constant__ DirectWorkspace space,
                                                                    const SpanGrid grid) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
   __shared__ Shared shared;
   const auto thread = static_cast<int>(threadIdx.x);
   if (thread == 0) shared.tie_count = shared.wanted_pairs = 0;
@@ -160,17 +190,22 @@ __global__ __launch_bounds__(kThreads, 1) void settle_slabs_kernel(const __grid_
   int patience = 16 * kPairs + (span.end - span.begin) * (1 + work.centroids.longest / 256);
 #pragma unroll 1
   for (int tie = thread; tie - thread < shared.tie_count; tie += kThreads) {
-    const int32_t label = settle<T>(work, space, span, tie, patience, shared);
+    const int32_t label = settle<T, Centroid>(work, space, span, tie, patience, shared);
     if (tie < shared.tie_count) write(shared.ties[tie], label);
   }
+#endif
 }
 
 }  // namespace
 
 void settle_slabs(const Launch& launch, const DirectAssignment& work, const DirectWorkspace& space) {
   const SpanGrid grid = SpanGrid::in_waves(work.rows, kWarp, kLongestSpan, launch.multiprocessors);
-  launch_dependent(launch, work.rows.type == DType::f16 ? settle_slabs_kernel<Half> : settle_slabs_kernel<BFloat16>,
-                   {grid.blocks(work.rows), kThreads}, work, space, grid);
+  const DType type = work.centroids.type;
+  auto* kernel = type == DType::f16    ? settle_slabs_kernel<Half>
+                 : type == DType::bf16 ? settle_slabs_kernel<BFloat16>
+                 : type == DType::f32  ? settle_slabs_kernel<float>
+                                       : settle_slabs_kernel<float, double>;
+  launch_dependent(launch, kernel, {grid.blocks(work.rows), kThreads}, work, space, grid);
 }
 
 }  // namespace flashkmeans::kernels

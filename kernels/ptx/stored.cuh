@@ -1,4 +1,4 @@
-// Hopper's instructions for rows that are read as they are stored, in fp16 or bfloat16.
+// Hopper's instructions for rows that are read where they are stored.
 #pragma once
 
 #include <type_traits>
@@ -28,6 +28,17 @@ __device__ __forceinline__ uint32_t subtract_pairs(uint32_t a, uint32_t b) {
     asm("sub.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   }
   return a;
+}
+
+/// Of memory that the kernel does not write.
+__device__ __forceinline__ uint4 load_evicting_first(const uint4* memory) {
+  uint64_t policy = 0;
+  uint4 words;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm("ld.global.nc.L2::cache_hint.v4.u32 {%0,%1,%2,%3}, [%4], %5;"
+      : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+      : "l"(memory), "l"(policy));
+  return words;
 }
 
 /// Into the L2 cache. The address and the size are multiples of 16.
