@@ -138,8 +138,11 @@ SMALL_CALLS = [
     Shape("deep-rows", M // 4, 768, 256, "bfloat16"),
     Shape("deep-codebook", M // 8, 1024, 1024, "bfloat16"),
     Shape("deepest-rows", 65_536, 4096, 16, "bfloat16"),
+    Shape("deepest-codebook", 65_536, 4096, 128, "bfloat16"),
     Shape("unaligned-rows", M, 100, 64, "bfloat16"),
     Shape("float32-rows", M, 128, 64, "float32"),
+    Shape("float32-codebook", M, 128, 256, "float32"),
+    Shape("narrow-float32", 4 * M, 32, 64, "float32"),
 ]
 
 SIZE_LIMITS = [
